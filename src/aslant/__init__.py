@@ -1,0 +1,58 @@
+"""Aslant finds rotated objects in aerial, satellite and radar images."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from aslant.errors import AslantError
+
+if TYPE_CHECKING:
+    from aslant.api import evaluate, export, info, load, train
+    from aslant.evaluation.precision import Scores
+    from aslant.geometry.overlap import iou, nms
+    from aslant.inference.detector import Detector
+    from aslant.labels.dataset import Dataset
+    from aslant.labels.detections import Detections
+    from aslant.labels.formats import read_dataset, read_predictions, write
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AslantError",
+    "Dataset",
+    "Detections",
+    "Detector",
+    "Scores",
+    "evaluate",
+    "export",
+    "info",
+    "iou",
+    "load",
+    "nms",
+    "read_dataset",
+    "read_predictions",
+    "train",
+    "write",
+]
+
+# Each name is imported on first use, so that `aslant --help` loads none of them.
+_MODULES = {
+    "api": ("evaluate", "export", "info", "load", "train"),
+    "evaluation.precision": ("Scores",),
+    "geometry.overlap": ("iou", "nms"),
+    "inference.detector": ("Detector",),
+    "labels.dataset": ("Dataset",),
+    "labels.detections": ("Detections",),
+    "labels.formats": ("read_dataset", "read_predictions", "write"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"aslant.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'aslant' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from aslant.cli.app import main
+
+main()

@@ -1,0 +1,56 @@
+"""The subcommands put together, and how errors and messages reach the terminal."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+import aslant
+from aslant.cli.demo import demo
+from aslant.cli.evaluate import evaluate
+from aslant.cli.export import export
+from aslant.cli.info import info
+from aslant.cli.predict import predict
+from aslant.cli.train import train
+
+_USER_ERROR, _INTERRUPTED = 2, 130
+
+app = App(
+    name="aslant",
+    help="Find rotated objects in aerial, satellite and radar images.",
+    version=aslant.__version__,
+    default_parameter=Parameter(negative=()),
+    help_format="plaintext",
+    result_action="return_value",
+)
+for _command in (demo, predict, train, evaluate, export, info):
+    app.command(_command)
+
+
+class _Messages(logging.Handler):
+    """Looks up `sys.stderr` each time, since a progress bar stands in for it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit code."""
+    log, handler = logging.getLogger("aslant"), _Messages()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        return app(arguments, exit_on_error=False, print_error=False) or 0
+    except (aslant.AslantError, CycloptsError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return _USER_ERROR
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    finally:
+        log.removeHandler(handler)
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

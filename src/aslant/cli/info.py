@@ -1,0 +1,32 @@
+import json
+
+import aslant
+from aslant.cli.options import Json, print_table
+
+_PARTS = ("backbone", "refiner", "neck", "head")
+
+
+def info(model: str | None = None, /, *, as_json: Json = False) -> None:
+    """Describe a model, or list the presets.
+
+    Args:
+        model: A preset, a run folder, an .onnx file or a .safetensors file.
+    """
+    if model is None:
+        from aslant.presets import PRESETS
+        from aslant.training.recipe import resolve
+
+        designs = {name: resolve(settings)[0] for name, settings in PRESETS.items()}
+        facts = {name: {p: getattr(a, p) for p in _PARTS} for name, a in designs.items()}
+        rows = [["preset", *_PARTS], *([name, *parts.values()] for name, parts in facts.items())]
+    else:
+        facts = aslant.info(model)
+        shown = {**facts, "architecture": [facts["architecture"][part] for part in _PARTS]}
+        rows = [
+            [key, ", ".join(value) if isinstance(value, list | tuple) else str(value)]
+            for key, value in shown.items()
+        ]
+    if as_json:
+        print(json.dumps(facts, indent=2))
+    else:
+        print_table(rows, text_columns=len(rows[0]))

@@ -1,0 +1,75 @@
+"""The box convention, and conversion to and from corners.
+
+A box is `(cx, cy, w, h, angle)` in pixels. (0, 0) is the outer corner of the top-left pixel, and
+the angle turns from +x towards +y in radians, which is clockwise on screen::
+
+    (0, 0) ------> x      (50, 30, 40, 10, 0) has the corners
+      |   0 ------- 1     0: (30, 25)    1: (70, 25)
+      |   |    +--> | w   3: (30, 35)    2: (70, 35)
+      v   3 ------- 2
+      y                   At angle pi/6 its right end dips: corner 1 is (69.8, 35.7).
+
+The canonical form has `w >= h` and an angle in [-pi/2, pi/2).
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+_CORNER_SIGNS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
+
+
+def canonical(boxes: ArrayLike) -> Floats:
+    """The same `(N, 5)` boxes with `w >= h` and the angle in [-pi/2, pi/2)."""
+    result = np.array(boxes, dtype=np.float64).reshape(-1, 5)
+    tall = result[:, 2] < result[:, 3]
+    result[tall, 2:4] = result[tall, 3:1:-1]
+    angle = (result[:, 4] + np.pi / 2 * (1 + tall)) % np.pi - np.pi / 2
+    # The remainder of a tiny negative number rounds up to pi itself.
+    result[:, 4] = np.where(angle >= np.pi / 2, -np.pi / 2, angle)
+    return result
+
+
+def to_corners(boxes: ArrayLike) -> Floats:
+    """`(N, 5)` boxes as `(N, 4, 2)` corners, clockwise on screen."""
+    cx, cy, w, h, angle = np.asarray(boxes, dtype=np.float64).reshape(-1, 5).T[..., None]
+    cos, sin = np.cos(angle), np.sin(angle)
+    along, across = w * _CORNER_SIGNS[:, 0], h * _CORNER_SIGNS[:, 1]
+    return np.stack([cx + along * cos - across * sin, cy + along * sin + across * cos], axis=-1)
+
+
+def enclose(points: Floats, angles: Floats) -> Floats:
+    """The tightest boxes at the given `(N,)` angles around `(N, P, 2)` points; not canonical."""
+    origin = points[:, 0]
+    x, y = np.moveaxis(points - origin[:, None], -1, 0)
+    cos, sin = np.cos(angles), np.sin(angles)
+    along = x * cos[:, None] + y * sin[:, None]
+    across = y * cos[:, None] - x * sin[:, None]
+    u0, u1, v0, v1 = along.min(1), along.max(1), across.min(1), across.max(1)
+    u, v = (u0 + u1) / 2, (v0 + v1) / 2
+    cx, cy = origin[:, 0] + u * cos - v * sin, origin[:, 1] + u * sin + v * cos
+    return np.stack([cx, cy, u1 - u0, v1 - v0, angles], axis=1)
+
+
+def from_corners(corners: ArrayLike) -> Floats:
+    """The smallest canonical boxes around `(N, 4, 2)` corners given in any order."""
+    points = np.asarray(corners, dtype=np.float64).reshape(-1, 4, 2)
+    # Sorted, so that rectangles of equal area tie the same way whatever the order given.
+    order = np.lexsort((points[..., 1], points[..., 0]))
+    points = np.take_along_axis(points, order[..., None], axis=1)
+    # The smallest rectangle has a side along a hull edge, and each of those joins two corners.
+    first, second = np.triu_indices(4, 1)
+    edges = points[:, second] - points[:, first]
+    angles = np.arctan2(edges[..., 1], edges[..., 0])
+    fits = np.stack([enclose(points, angle) for angle in angles.T], axis=1)
+    # The perimeter term picks the line itself when the corners are collinear.
+    cost = fits[..., 2] * fits[..., 3] + 1e-9 * (fits[..., 2] + fits[..., 3])
+    return canonical(fits[np.arange(len(fits)), cost.argmin(1)])
+
+
+def transform(corners: Floats, matrix: Floats) -> Floats:
+    """Points `(..., 2)` under a `(2, 3)` affine matrix."""
+    return corners @ matrix[:, :2].T + matrix[:, 2]

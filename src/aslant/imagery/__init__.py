@@ -1,0 +1,1 @@
+"""Pixels from files and arrays."""

@@ -1,0 +1,1 @@
+"""Detectors as backbone x refiner x neck x head. Needs torch."""

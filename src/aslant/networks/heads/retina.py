@@ -1,0 +1,68 @@
+"""Rotated RetinaNet's head, regressing either an angle or MIHE-Net's midpoint offsets."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import sigmoid_focal_loss
+
+from aslant.networks.coders import AngleCoder, MidpointCoder
+from aslant.networks.heads.anchors import RATIOS, anchor_grid, per_anchor
+from aslant.networks.matching import IGNORED, Rule, Targets, match, rotated_iou, upright_iou
+from aslant.spec import Architecture
+
+_SIZES = tuple(4 * 2 ** (i / 3) for i in range(3))
+_PRIOR = 0.01
+
+
+def _tower(architecture: Architecture, values: int, bias: float) -> nn.Sequential:
+    width = architecture.neck_width
+    layers = nn.Sequential()
+    for _ in range(architecture.tower_depth):
+        hidden = nn.Conv2d(width, width, 3, padding=1)
+        # RetinaNet's deviation of 0.01 at 256 channels, with the same gain at any width.
+        nn.init.normal_(hidden.weight, std=0.16 / math.sqrt(width))
+        layers.extend([hidden, nn.ReLU(inplace=True)])
+    output = nn.Conv2d(width, len(_SIZES) * len(RATIOS) * values, 3, padding=1)
+    nn.init.normal_(output.weight, std=0.01)
+    layers.append(output)
+    for layer in layers[::2]:
+        nn.init.constant_(layer.bias, bias if layer is output else 0)
+    return layers
+
+
+class RetinaHead(nn.Module):
+    first_stage = 1  # strides 8-128
+
+    def __init__(self, architecture: Architecture, classes: int) -> None:
+        super().__init__()
+        self.classes = classes
+        self.coder = MidpointCoder() if architecture.midpoint else AngleCoder()
+        self.rule = Rule(upright_iou if architecture.midpoint else rotated_iou, 0.5, 0.4, 0.0)
+        self.classify = _tower(architecture, classes, math.log(_PRIOR / (1 - _PRIOR)))
+        self.regress = _tower(architecture, len(self.coder.scales), 0)
+
+    def _outputs(self, levels: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        anchors = torch.cat([anchor_grid(x, 8 << i, _SIZES) for i, x in enumerate(levels)])
+        logits = [per_anchor(self.classify(x), self.classes) for x in levels]
+        deltas = [per_anchor(self.regress(x), len(self.coder.scales)) for x in levels]
+        return anchors.unsqueeze(0), torch.cat(logits, 1), torch.cat(deltas, 1)
+
+    def forward(self, levels: list[Tensor]) -> tuple[Tensor, Tensor]:
+        anchors, logits, deltas = self._outputs(levels)
+        return self.coder.decode(anchors, deltas), logits.sigmoid()
+
+    def loss(self, levels: list[Tensor], targets: Targets) -> dict[str, Tensor]:
+        anchors, logits, deltas = self._outputs(levels)
+        anchors = anchors.expand(len(logits), -1, -1)
+        boxes, labels = match(anchors, targets, self.rule)
+        positive = labels >= 0
+        wanted = labels.unsqueeze(-1) == torch.arange(self.classes, device=labels.device)
+        focal = sigmoid_focal_loss(logits, wanted.float(), alpha=0.25, gamma=2).sum(-1)
+        distance = F.l1_loss(deltas, self.coder.encode(anchors, boxes), reduction="none").sum(-1)
+        count = positive.sum().clamp(min=1)
+        return {
+            "loss_class": (focal * (labels != IGNORED)).sum() / count,
+            "loss_box": (distance * positive).sum() / count,
+        }

@@ -1,0 +1,1 @@
+"""Necks: backbone stages in, a pyramid of one width out."""

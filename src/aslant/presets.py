@@ -1,0 +1,78 @@
+"""Named models. Each is one row of settings: its architecture and how it is best trained."""
+
+from typing import Any
+
+from aslant.errors import unknown
+
+Settings = dict[str, Any]
+
+_R18: Settings = {"backbone": "resnet18.a1_in1k"}
+_R50: Settings = {"backbone": "resnet50.a1_in1k"}
+_R101: Settings = {"backbone": "resnet101.a1_in1k"}
+_MIHE_S: Settings = {"backbone": "mihe"}
+_MIHE_T: Settings = {
+    "backbone": "mihe",
+    "stem_width": 16,
+    "stage_widths": (32, 64, 128, 256),
+    "stage_blocks": (4, 14, 22, 4),
+}
+
+_MIHE: Settings = {"refiner": "mihe"}
+_SKYNET: Settings = {"refiner": "eaam", "neck": "pafpn", "experts": ("fc", "conv", "double")}
+_RETINA: Settings = {"head": "retina", "midpoint": False}
+
+# The baselines' published schedule. Their published sizes are `Architecture`'s defaults.
+_PUBLISHED: Settings = {
+    "crop": 1024,
+    "tile": 1024,
+    "batch": 2,
+    "optimizer": "sgd",
+    "learning_rate": 0.005,
+    "backbone_rate": 1.0,
+    "weight_decay": 1e-4,
+    "schedule": "steps",
+    "warmup": 500,
+    "frozen_norm": True,
+}
+_PUBLISHED_RETINA: Settings = _PUBLISHED | _RETINA | {"learning_rate": 0.0025}
+
+# Sized to train on a CPU, with `Recipe`'s defaults.
+_NARROW: Settings = {
+    "neck_width": 64,
+    "roi_width": 256,
+    "anchor_samples": 64,
+    "proposals": 200,
+    "roi_samples": 48,
+    "roi_jitter": 12,
+}
+_FROM_SCRATCH: Settings = {
+    "optimizer": "muon",
+    "learning_rate": 2e-3,
+    "backbone_rate": 1.0,
+    "frozen_stages": 0,
+}
+
+PRESETS: dict[str, Settings] = {
+    "mihe-t": _MIHE_T
+    | _NARROW
+    | _FROM_SCRATCH
+    | {"crop": 192, "tile": 384, "batch": 8, "roi_samples": 32},
+    "mihe-s": _MIHE_S | _FROM_SCRATCH | {"crop": 1024, "tile": 1024, "batch": 4},
+    "mihe-r18": _R18 | _MIHE | _NARROW,
+    "mihe-r50": _R50 | _MIHE | _PUBLISHED,
+    "mihe-r101": _R101 | _MIHE | _PUBLISHED,
+    "mihe-retinanet-r50": _R50 | _MIHE | _PUBLISHED_RETINA | {"midpoint": True},
+    "skynet-r18": _R18 | _SKYNET | _NARROW,
+    "skynet-r50": _R50 | _SKYNET | _PUBLISHED,
+    "oriented-rcnn-r18": _R18 | _NARROW,
+    "oriented-rcnn-r50": _R50 | _PUBLISHED,
+    "retinanet-r18": _R18 | _RETINA | _NARROW,
+    "retinanet-r50": _R50 | _PUBLISHED_RETINA,
+}
+
+
+def preset(name: str) -> Settings:
+    """The settings of a named model."""
+    if name not in PRESETS:
+        raise unknown("model", name, PRESETS)
+    return dict(PRESETS[name])

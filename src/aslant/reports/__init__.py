@@ -1,0 +1,1 @@
+"""Plots and pictures for people to look at."""

@@ -1,0 +1,114 @@
+"""What a model file says about itself."""
+
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from aslant.errors import AslantError
+
+FORMAT = 1
+METADATA_KEY = "aslant"
+COUNTS_KEY = "aslant_counts"  # in ONNX files, whose folded weights cannot be counted
+SIZE_STEP = 32  # a network's input is a multiple of its coarsest backbone stride
+
+_T = TypeVar("_T")
+
+Count = Annotated[int, Meta(ge=1, le=100_000)]
+Width = Annotated[int, Meta(ge=4, le=8192, multiple_of=4)]
+Depth = Annotated[int, Meta(ge=1, le=100)]
+Kernel = Annotated[int, Meta(ge=1, le=99)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Scale = Annotated[float, Meta(ge=0.01, le=16)]
+Side = Annotated[int, Meta(ge=64, le=8192, multiple_of=SIZE_STEP)]
+Expert = Literal["fc", "conv", "double"]
+
+
+class Architecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Backbone x refiner x neck x head. The defaults are Oriented R-CNN's published settings."""
+
+    backbone: str = "resnet50.a1_in1k"  # "mihe", or a timm name
+    refiner: Literal["none", "eaam", "mihe"] = "none"
+    neck: Literal["fpn", "pafpn"] = "fpn"
+    head: Literal["rcnn", "retina"] = "rcnn"
+    neck_width: Width = 256
+    midpoint: bool = True  # anchors regress midpoint offsets, not an angle
+
+    # The "mihe" backbone
+    stem_width: Width = 32
+    stage_widths: tuple[Width, Width, Width, Width] = (64, 128, 256, 512)
+    stage_blocks: tuple[Depth, Depth, Depth, Depth] = (4, 12, 20, 4)
+    stage_kernel: Literal[1, 3] = 1
+    stage_ffn: Literal["gated", "convs"] = "gated"
+    drop_path: Annotated[float, Meta(ge=0, lt=1)] = 0.1
+
+    # MCI and HEA, in that backbone and in the "mihe" refiner
+    mci: bool = True
+    mci_kernels: Annotated[tuple[Kernel, ...], Meta(min_length=2)] = (3, 5, 7, 9, 11)
+    mci_dense: bool = False
+    hea: bool = True
+    hea_kernels: tuple[Kernel, Kernel, Kernel] = (7, 11, 11)  # pool, horizontal, vertical
+    hea_growth: Annotated[int, Meta(ge=0, le=8, multiple_of=2)] = 2
+    hea_stages: tuple[Literal[1, 2, 3, 4], ...] = (1, 2, 3, 4)
+    hea_global: bool = False
+    refiner_reduction: Literal[1, 2, 4, 8] = 4
+
+    # The "eaam" refiner
+    eaam_dilations: Annotated[tuple[Kernel, ...], Meta(min_length=1)] = (1, 2, 3)
+
+    # The "rcnn" head
+    anchor_samples: Count = 256
+    proposals: Count = 2000
+    roi_samples: Count = 512
+    roi_jitter: Annotated[int, Meta(ge=0, le=10_000)] = 0
+    roi_width: Width = 1024
+    experts: Annotated[tuple[Expert, ...], Meta(min_length=1, max_length=64)] = ("fc",)
+    top_k: Count = 2
+
+    # The "retina" head
+    tower_depth: Depth = 4
+
+    def __post_init__(self) -> None:
+        for name in ("mci_kernels", "hea_kernels"):
+            if any(size % 2 == 0 for size in getattr(self, name)):
+                raise ValueError(f"{name} must be odd sizes")
+
+
+class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """All that prediction needs besides the weights; stored as JSON in every model file."""
+
+    format: int = FORMAT
+    name: str
+    architecture: Architecture
+    classes: Annotated[tuple[str, ...], Meta(min_length=1)]
+    bands: tuple[str, ...] = ("red", "green", "blue")
+    scale: Scale = 1.0  # imagery is resampled by this before the network sees it
+    tile: Side = 1024  # the largest input, in resampled pixels
+    fixed_tile: bool = False  # the backbone takes no other size
+    min_score: Share = 0.5
+    nms_iou: Share = 0.1
+    data: tuple[str, ...] = ()  # names of the training sets
+    terms: str = "Not stated: those of its training data and pretrained weights apply."
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+class _Versioned(Struct):
+    format: int
+
+
+def parse_versioned(text: str | None, kind: type[_T], path: Path) -> _T:
+    """Parse the JSON that describes the model file or checkpoint at `path`."""
+    if text is None:
+        raise AslantError(f"{path} is not an Aslant model: it holds no model description.")
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).format
+        if version > FORMAT:
+            raise AslantError(
+                f"{path} has format {version}, and this Aslant reads up to {FORMAT}. Upgrade it."
+            )
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise AslantError(f"{path} does not describe an Aslant model: {error}.") from None

@@ -1,0 +1,141 @@
+"""The training loop: steps, validation and checkpoints, fitted to a length or a time."""
+
+import logging
+import math
+import os
+import time
+from statistics import fmean
+
+import torch
+
+from aslant.errors import AslantError
+from aslant.inference.torch_runtime import torch_detector
+from aslant.labels.dataset import Dataset
+from aslant.model_files import BEST, LAST
+from aslant.networks.weights import save_network
+from aslant.progress import bar
+from aslant.training.learner import Learner, rate_factor
+from aslant.training.run_folder import RunFolder, RunState
+from aslant.training.sampling import Batch, Crops
+
+_DEFAULT_EPOCHS = 12
+_LOGGED_ROWS = 50
+_BAD_STEPS = 20  # in a row, before a run counts as diverged
+_EXPORT_SECONDS_A_MODULE = 0.06
+_LARGEST_RESERVE = 0.3  # of a time budget, for the last validation and the export
+_LARGEST_VALIDATION_SHARE = 0.1
+
+_log = logging.getLogger(__name__)
+
+
+class Loop:
+    """Carries `state` on to the end. `started` is the `time.monotonic()` of this start."""
+
+    def __init__(
+        self, learner: Learner, crops: Crops, folder: RunFolder, state: RunState, started: float
+    ) -> None:
+        self.learner, self.crops, self.folder, self.state = learner, crops, folder, state
+        self.recipe = learner.recipe
+        self._origin = started - state.seconds
+        self._recent: list[dict[str, float]] = []
+        self._export_seconds = _EXPORT_SECONDS_A_MODULE * len(list(learner.network.modules()))
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._origin
+
+    def _advance(self, step_seconds: float) -> None:
+        """Count a step. Under a time budget, it covers its share of the time that is left."""
+        state, recipe = self.state, self.recipe
+        state.step += 1
+        if (budget := recipe.seconds) is None:
+            steps = recipe.steps or (recipe.epochs or _DEFAULT_EPOCHS) * self.crops.per_epoch
+            state.progress = min(1.0, state.step / steps)
+            return
+        reserve = 1.5 * state.validation_seconds + self._export_seconds
+        left = budget - min(reserve, _LARGEST_RESERVE * budget) - self._elapsed()
+        share = step_seconds / (step_seconds + left) if left > 0 else 1
+        state.progress = 1 - (1 - state.progress) * (1 - share)
+
+    def _batches(self) -> torch.utils.data.DataLoader[Batch]:
+        # On a CPU every core is better spent on the network, next to which crops cost little.
+        feeds_gpu = self.learner.device.type == "cuda"
+        return torch.utils.data.DataLoader(
+            self.crops,
+            batch_size=None,
+            sampler=range(self.state.step, 2**62),
+            num_workers=min(8, (os.cpu_count() or 1) - 1) if feeds_gpu else 0,
+            pin_memory=feeds_gpu,
+        )
+
+    def _record(self) -> None:
+        """Add a row of the means since the last one."""
+        state, recent = self.state, self._recent
+        epoch = state.step / self.crops.per_epoch
+        rate = self.recipe.learning_rate * rate_factor(self.recipe, state.step, state.progress)
+        row = {"step": state.step, "epoch": epoch, "seconds": self._elapsed(), "rate": rate}
+        if recent:
+            row |= {name: fmean(values[name] for values in recent) for name in recent[0]}
+        state.history.append(row)
+        recent.clear()
+
+    def _validate(self, data: Dataset) -> None:
+        state, learner = self.state, self.learner
+        began = time.monotonic()
+        detector = torch_detector(learner.average, learner.device, self.recipe.precision)
+        scores = detector.evaluate(data)
+        state.history[-1] |= {k: v for k, v in scores.to_dict().items() if k != "classes"}
+        save_network(learner.average, self.folder.path / LAST)
+        # AP50 alone saturates, and would keep early weights whose boxes are loose.
+        if (merit := scores.map50 + scores.map50_95) >= state.best:
+            state.best = merit
+            save_network(learner.average, self.folder.path / BEST)
+        state.validation_seconds = time.monotonic() - began
+        _log.info(
+            "Step %d, %.1f min: AP50 %.1f, AP75 %.1f",
+            *(state.step, self._elapsed() / 60, scores.map50, scores.map75),
+        )
+
+    def _can_afford_validation(self) -> bool:
+        if self.recipe.seconds is None or self.state.progress == 1:
+            return True
+        cost = self.state.validation_seconds * self.recipe.validations
+        return cost < _LARGEST_VALIDATION_SHARE * self.recipe.seconds
+
+    def _save(self) -> None:
+        self.state.seconds = self._elapsed()
+        self.folder.save(self.state, self.learner.state())
+
+    def run(self, validation: Dataset) -> None:
+        state, recipe = self.state, self.recipe
+        self._save()
+        batches, bad_steps = iter(self._batches()), 0
+        with bar() as progress:
+            task = progress.add_task("Training", total=1, completed=state.progress)
+            while state.progress < 1:
+                began, rows = time.monotonic(), int(state.progress * _LOGGED_ROWS)
+                # Seeded by the step, so that a resumed run draws what an unbroken one would.
+                torch.manual_seed(recipe.seed * 1_000_003 + state.step)
+                values = self.learner.step(next(batches), state.step, state.progress)
+                self._advance(time.monotonic() - began)
+
+                bad_steps = 0 if math.isfinite(values["gradient"]) else bad_steps + 1
+                if bad_steps == _BAD_STEPS:
+                    raise AslantError(
+                        f"Training diverged at step {state.step}. Start again with a "
+                        f"learning_rate below {recipe.learning_rate}."
+                    )
+                if not bad_steps:
+                    self._recent.append(values)
+                loss = sum(value for name, value in values.items() if name.startswith("loss_"))
+                text = f"Step {state.step}, loss {loss:.3f}"
+                progress.update(task, completed=state.progress, description=text)
+
+                due = int(state.progress * recipe.validations)
+                validates = due > state.validated and self._can_afford_validation()
+                state.validated = due
+                if validates or int(state.progress * _LOGGED_ROWS) > rows:
+                    self._record()
+                if validates:
+                    self._validate(validation)
+                if validates or self._elapsed() - state.seconds >= recipe.checkpoint_seconds:
+                    self._save()

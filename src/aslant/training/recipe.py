@@ -1,0 +1,128 @@
+"""Training settings: one flat set of keys for Python, TOML files and `--set`."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from aslant.errors import AslantError, unknown
+from aslant.files import read_text
+from aslant.presets import Settings
+from aslant.spec import Architecture, Count, Scale, Share, Side
+
+_Positive = Annotated[float, Meta(gt=0, le=1e9)]
+_Amount = Annotated[float, Meta(ge=0, le=1e9)]
+_Whole = Annotated[int, Meta(ge=0, le=2**32)]
+
+LENGTH_KEYS = ("time", "epochs", "steps")
+_UNITS = {"h": 3600, "m": 60, "s": 1}
+
+
+class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How a network is trained. docs/training.md explains each key."""
+
+    # Length: at most one of these, and 12 epochs if none
+    time: str | None = None
+    epochs: _Positive | None = None
+    steps: Annotated[int, Meta(ge=1)] | None = None
+
+    # Crops
+    scale: Scale | None = None
+    crop: Side = 320
+    batch: Count = 4
+    near_object: Share = 0.85
+    rotate: Share = 0.75
+    flip: bool = True
+    zoom: Annotated[float, Meta(ge=1, le=8)] = 1.3
+    colour: Share = 0.25
+    cache_gb: _Amount = 4
+
+    # Weights
+    pretrained: bool | str = True
+    frozen_stages: Literal[0, 1, 2, 3, 4] = 1
+    frozen_norm: bool = False
+    optimizer: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
+    learning_rate: _Positive = 1e-3
+    backbone_rate: _Amount = 0.4
+    weight_decay: _Amount = 0.05
+    clip: _Positive = 35
+    schedule: Literal["linear", "steps"] = "linear"
+    milestones: tuple[Share, ...] = (8 / 12, 11 / 12)
+    warmup: _Whole = 100
+    average: Annotated[float, Meta(ge=0, lt=1)] = 0.998
+
+    # The run
+    seed: _Whole = 0
+    device: str = "auto"
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    validations: Count = 4
+    checkpoint_seconds: _Amount = 90
+
+    # Stored with the model
+    tile: Side = 640
+    min_score: Share = 0.5
+    nms_iou: Share = 0.1
+
+    def __post_init__(self) -> None:
+        if sum(getattr(self, key) is not None for key in LENGTH_KEYS) > 1:
+            raise ValueError("give only one of time, epochs and steps")
+        if self.time is not None and not self.seconds:
+            raise ValueError(f"time {self.time!r} is not a duration such as 90s, 30m or 1h30m")
+
+    @property
+    def seconds(self) -> float | None:
+        """The wall-clock budget, if there is one."""
+        part = r"(\d+(?:\.\d+)?) *(h|m|s)(?:in)? *"
+        if self.time is None or not re.fullmatch(f"(?:{part})+", self.time.lower()):
+            return None
+        return sum(float(n) * _UNITS[unit] for n, unit in re.findall(part, self.time.lower()))
+
+
+def read_recipe(path: Path) -> Settings:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise AslantError(f"{path} is not valid TOML: {error}.") from None
+
+
+def overlay(base: Settings, changes: Settings) -> Settings:
+    """`base` with `changes` on top. A new length replaces the old one, whichever key it had."""
+    changes = {key: value for key, value in changes.items() if value is not None}
+    if any(key in changes for key in LENGTH_KEYS):
+        base = {key: value for key, value in base.items() if key not in LENGTH_KEYS}
+    return base | changes
+
+
+_T = TypeVar("_T", Architecture, Recipe)
+
+
+def _convert(settings: Settings, kind: type[_T]) -> _T:
+    own = {key: value for key, value in settings.items() if key in kind.__struct_fields__}
+    for field in msgspec.inspect.type_info(kind).fields:  # type: ignore[attr-defined]
+        listed = isinstance(field.type, msgspec.inspect.VarTupleType)
+        if listed and isinstance(own.get(field.name), str | int | float):
+            own[field.name] = [own[field.name]]
+    try:
+        return msgspec.convert(own, kind)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        key = re.split(r"[`\[]", place)[0]
+        value = f" {key} = {own[key]!r}" if key in own else ""
+        raise AslantError(f"Bad setting{value}: {problem}. See docs/training.md.") from None
+
+
+def resolve(settings: Settings) -> tuple[Architecture, Recipe]:
+    """Check flat settings, and sort them into the network's and the training's."""
+    keys = Architecture.__struct_fields__ + Recipe.__struct_fields__
+    if strangers := settings.keys() - keys:
+        raise unknown("setting", min(strangers), keys)
+    plain = {k: str(v) if isinstance(v, Path) else v for k, v in settings.items()}
+    return _convert(plain, Architecture), _convert(plain, Recipe)
+
+
+def flatten(architecture: Architecture, recipe: Recipe) -> dict[str, Any]:
+    """The inverse of `resolve`, without the keys that are unset."""
+    return overlay(msgspec.to_builtins(architecture), msgspec.to_builtins(recipe))

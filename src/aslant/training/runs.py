@@ -1,0 +1,150 @@
+"""Starting or resuming a run, from settings and data to an exported model."""
+
+import hashlib
+import logging
+import time
+from pathlib import Path
+
+import msgspec
+import torch
+
+from aslant.errors import AslantError
+from aslant.labels.dataset import Dataset
+from aslant.model_files import BEST, EXPORTED, locate, read_spec
+from aslant.networks.backbones.library import takes_one_size
+from aslant.networks.devices import pick_device
+from aslant.networks.network import Network
+from aslant.networks.weights import load_network
+from aslant.presets import PRESETS, Settings, preset
+from aslant.progress import track
+from aslant.spec import Architecture, ModelSpec
+from aslant.training.export import export_onnx
+from aslant.training.learner import Learner
+from aslant.training.loop import Loop
+from aslant.training.recipe import Recipe, flatten, overlay, resolve
+from aslant.training.run_folder import RunFolder, RunState
+from aslant.training.sampling import Crops, choose_scale
+
+# These do not change what is learnt, so a run may resume with others.
+_FREE_ON_RESUME = {"device", "precision", "cache_gb", "checkpoint_seconds"}
+
+_log = logging.getLogger(__name__)
+
+
+def _digest(*sets: Dataset) -> str:
+    digest = hashlib.sha256()
+    for objects in (sample.objects for data in sets for sample in data):
+        digest.update(repr((objects.image, objects.names)).encode() + objects.corners.tobytes())
+    return digest.hexdigest()
+
+
+def _parent_file(model: str) -> Path | None:
+    """The weights that `model` names, if it is not a preset."""
+    if model in PRESETS or not (Path(model).exists() or Path(model).suffix):
+        return None
+    path = locate(model, exported=False)
+    if path.suffix != ".safetensors":
+        raise AslantError(f"{path} cannot be trained further. Give the .safetensors file.")
+    return path
+
+
+def _new_state(model: str, changes: Settings, data: Dataset, digest: str) -> RunState:
+    if parent := _parent_file(model):
+        spec = read_spec(parent)
+        model = spec.name
+        base = PRESETS.get(model, {}) | msgspec.to_builtins(spec.architecture) | {"tile": spec.tile}
+    else:
+        base = preset(model)
+    architecture, recipe = resolve(overlay(base, changes))
+    settings = flatten(architecture, recipe)
+    settings["scale"] = recipe.scale or choose_scale(data, recipe.crop)
+    if takes_one_size(architecture.backbone):
+        settings["tile"] = recipe.crop
+    return RunState(model=model, settings=settings, data=digest)
+
+
+def _check_same(stored: RunState, asked: RunState, keys: set[str], folder: Path) -> None:
+    if stored.data != asked.data:
+        raise AslantError(f"{folder} was started on other images or labels. Give those to resume.")
+    before, now = (
+        {"model": state.model, **flatten(*resolve(state.settings))} for state in (stored, asked)
+    )
+    for key in sorted((keys | {"model"}) - _FREE_ON_RESUME):
+        if before.get(key) != now.get(key):
+            raise AslantError(
+                f"{folder} was started with {key} = {before.get(key)!r}, not {now.get(key)!r}. "
+                "Resume with the same settings, or start in another folder."
+            )
+
+
+def _spec(name: str, architecture: Architecture, recipe: Recipe, data: Dataset) -> ModelSpec:
+    assert recipe.scale is not None
+    return ModelSpec(
+        name=name,
+        architecture=architecture,
+        classes=data.classes,
+        scale=recipe.scale,
+        tile=recipe.tile,
+        fixed_tile=takes_one_size(architecture.backbone),
+        min_score=recipe.min_score,
+        nms_iou=recipe.nms_iou,
+        data=(data.name,),
+    )
+
+
+def _first_weights(spec: ModelSpec, model: str, recipe: Recipe) -> Network:
+    torch.manual_seed(recipe.seed)
+    if (path := _parent_file(model)) is None:
+        source = recipe.pretrained
+        if isinstance(source, str) and spec.architecture.backbone == "mihe":
+            raise AslantError("The mihe backbone takes no pretrained file. Give it as --model.")
+        return Network(spec, Path(source) if isinstance(source, str) else source)
+    network, parent = Network(spec), load_network(path)
+    own = network.state_dict()
+    weights = {k: v for k, v in parent.state_dict().items() if k in own and v.shape == own[k].shape}
+    network.load_state_dict(weights, strict=False)
+    _log.info("Took %d of %d tensors from %s.", len(weights), len(own), path)
+    return network
+
+
+def run(
+    sets: tuple[Dataset, Dataset], model: str, output: Path, changes: Settings, resume: bool
+) -> None:
+    """Train on the first set and validate on the second, with `changes` to the model's settings."""
+    started = time.monotonic()
+    data, validation = sets
+    for part, role in ((data, "training"), (validation, "validation")):
+        if all(sample.objects.difficult.all() for sample in part):
+            raise AslantError(f"The {role} images of {part.name} have no objects. Add labels.")
+    folder = RunFolder(output)
+    if resume and folder.finished:
+        _log.info("%s is already finished.", output)
+        return
+    state = _new_state(model, changes, data, _digest(*sets))
+    folder.check_unused(resume)
+    with folder.locked():
+        folder.check_unused(resume)  # another run may have ended in between
+        if stored := folder.read_state():
+            _check_same(stored, state, set(overlay({}, changes)), output)
+            stored.settings |= {k: state.settings[k] for k in _FREE_ON_RESUME & changes.keys()}
+            state = stored
+        architecture, recipe = resolve(state.settings)
+        device = pick_device(recipe.device)
+        spec = _spec(state.model, architecture, recipe, data)
+        network = Network(spec) if stored else _first_weights(spec, model, recipe)
+        learner = Learner(network, recipe, device)
+        if stored:
+            learner.restore(folder.read_tensors())
+        crops = Crops(data, recipe, spec.scale)
+        for sample in validation:
+            sample.image_path()  # a missing image should stop the run now, not at its end
+        for index in track(range(len(data)), "Reading images"):
+            crops.fill_cache(index)
+        _log.info(
+            "Training %s on %d images at scale %g, validating on %d; on %s from step %d.",
+            *(state.model, len(data), spec.scale, len(validation), device, state.step),
+        )
+        Loop(learner, crops, folder, state, started).run(validation)
+        _log.info("Exporting.")
+        export_onnx(load_network(output / BEST), output / EXPORTED)
+        folder.finish()
