@@ -82,20 +82,29 @@ def _join(pieces: Found, tiles: Ints) -> Found:
     return pieces._replace(boxes=boxes).take(kept)
 
 
+def _covered(pieces: Found, others: Found) -> Flags:
+    """Which pieces lie mostly inside a larger or a whole box of their class."""
+    pairs = overlaps(pieces.boxes, others.boxes, pieces.labels, others.labels)
+    piece, other = pieces.take(pairs.first), others.take(pairs.second)
+    fuller = ~other.cut | (other.boxes[:, 2:4].prod(1) > piece.boxes[:, 2:4].prod(1))
+    credible = other.scores > piece.scores / 2  # a weak box must not displace a sure piece
+    covered = np.zeros(len(pieces.scores), bool)
+    covered[pairs.first[fuller & credible & (pairs.cover > _COVERED)]] = True
+    return covered
+
+
+def _concatenate(*parts: Found) -> Found:
+    return Found(*map(np.concatenate, zip(*parts, strict=True)))
+
+
 def merge(per_tile: list[Found], nms_iou: float) -> Found:
     """Each object once, best first: whole if a tile saw it whole, else joined from its pieces."""
     if len(per_tile) == 1:
         return per_tile[0]
-    found = Found(*map(np.concatenate, zip(*per_tile, strict=True)))
+    found = _concatenate(*per_tile)
     tiles = np.repeat(np.arange(len(per_tile)), [len(part.scores) for part in per_tile])
     whole, pieces = found.take(~found.cut), found.take(found.cut)
-
-    pairs = overlaps(pieces.boxes, whole.boxes, pieces.labels, whole.labels)
-    # A weak whole box must not displace a sure piece.
-    credible = whole.scores[pairs.second] > pieces.scores[pairs.first] / 2
-    left = np.ones(len(pieces.scores), bool)
-    left[pairs.first[credible & (pairs.cover > _COVERED)]] = False
+    left = ~_covered(pieces, whole)
     joined = _join(pieces.take(left), tiles[found.cut][left])
-
-    found = Found(*map(np.concatenate, zip(whole, joined, strict=True)))
+    found = _concatenate(whole, joined.take(~_covered(joined, joined)))
     return found.take(nms(found.boxes, found.scores, nms_iou, found.labels))

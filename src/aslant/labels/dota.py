@@ -1,5 +1,6 @@
-"""DOTA's labels: `labelTxt/NAME.txt` beside `images/`, a row `x1 y1 ... x4 y4 class [difficult]`."""
+"""DOTA: `labelTxt/NAME.txt` beside `images/`, a row `x1 y1 ... x4 y4 class [difficult]`."""
 
+import re
 from pathlib import Path
 
 from aslant.imagery.raster import is_image
@@ -8,6 +9,7 @@ from aslant.labels.detections import Detections
 from aslant.labels.rows import read_rows, text_files
 
 _HEADERS = ("imagesource:", "gsd:")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
 
 _Object = tuple[list[float], str, bool]
 
@@ -32,10 +34,11 @@ def _parse(path: Path) -> list[_Object]:
     for row in read_rows(path):
         if row.fields[0].lower().startswith(_HEADERS):
             continue
-        if len(row.fields) < 9:
-            raise row.expected("x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]")
         words = row.fields[8:]
-        flag = words.pop() if len(words) > 1 and words[-1][0] in "+-0123456789" else "0"
+        flag = words.pop() if len(words) > 1 and _NUMBER.fullmatch(words[-1]) else "0"
+        # A number in place of the class is a row of another format, or one that lost its class.
+        if not words or any(map(_NUMBER.fullmatch, words[1:] if len(row.fields) > 9 else words)):
+            raise row.expected("x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]")
         *corners, difficult = row.numbers([*row.fields[:8], flag])
         objects.append((corners, " ".join(words), difficult != 0))
     return objects

@@ -87,6 +87,6 @@ def output_format(path: Path, format: str | None) -> str:
 def write(
     found: Detections | Iterable[Detections], path: PathLike, format: str | None = None
 ) -> None:
-    """Write the detections of one image or of many. A failure leaves an earlier output as it was."""
+    """Write the detections of one image or many. A failure leaves an earlier output as it was."""
     results = [found] if isinstance(found, Detections) else found
     _WRITERS[output_format(Path(path), format)](results, Path(path))

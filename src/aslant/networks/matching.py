@@ -44,7 +44,7 @@ def upright_iou(objects: Tensor, candidates: Tensor) -> Tensor:
 
 
 def torchvision_iou(a: Tensor, b: Tensor) -> Tensor:
-    """Rotated IoU of `(N, 5)` and `(M, 5)` by torchvision, whose angles are anticlockwise degrees."""
+    """IoU of `(N, 5)` and `(M, 5)` by torchvision, whose angles are anticlockwise degrees."""
     a, b = (torch.cat([x[:, :4], -x[:, 4:].rad2deg()], 1) for x in (a, b))
     result: Tensor = box_iou(a, b, fmt="cxcywhr")
     return result.nan_to_num(0)

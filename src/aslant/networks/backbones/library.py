@@ -31,6 +31,18 @@ def takes_one_size(name: str) -> bool:
     return name != "mihe" and bool(getattr(_configuration(name), "fixed_input_size", False))
 
 
+def _check_loaded(model: nn.Module, file: Path) -> None:
+    """For some families timm passes over weights that do not fit, and leaves random ones."""
+
+    def mark(tensor: Tensor) -> tuple[int, float]:
+        return tensor.numel(), tensor.float().max().item()
+
+    stored = {mark(tensor) for tensor in timm.models.load_state_dict(str(file)).values()}
+    loaded = [mark(weight) in stored for weight in model.parameters() if weight.ndim > 1]
+    if sum(loaded) < 0.9 * len(loaded):
+        raise ValueError("it holds the weights of another network")
+
+
 class TimmBackbone(nn.Module):
     """`pretrained` is True for the hub's weights, a local file, or False for random ones."""
 
@@ -45,6 +57,8 @@ class TimmBackbone(nn.Module):
                 model: Any = timm.create_model(
                     name, pretrained=bool(pretrained), features_only=True, **options
                 )
+            if isinstance(pretrained, Path):
+                _check_loaded(model, pretrained)
         except Exception as error:  # the hub, the file formats and timm each have their own
             if not pretrained:
                 raise AslantError(f"timm cannot make {name} a backbone: {error}") from error

@@ -1,0 +1,115 @@
+"""The commands and the API, with a model that was really trained."""
+
+import json
+
+import cv2
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import aslant
+from aslant.drawing import colour
+from aslant.model_files import read_description
+from aslant.presets import PRESETS
+from aslant.synthetic import render
+
+pytestmark = pytest.mark.xdist_group("demo")
+
+
+def test_the_demo_leaves_a_whole_run_a_table_and_a_picture(demo):
+    assert {path.name for path in (demo / "run").glob("[!.]*")} == {
+        *("best.safetensors", "last.safetensors", "model.onnx"),
+        *("curves.png", "metrics.csv", "recipe.toml"),
+    }
+    (found,) = aslant.read_predictions(demo / "found.csv")
+    assert len(found) > 20
+    picture = cv2.imread(demo / "scene-0.png.preview.jpg", cv2.IMREAD_COLOR_RGB).astype(int)
+    ships = found[np.array(found.names) == "ship"]
+    x, y = np.clip(ships.corners[:, 1:3].mean(1), 0, 639).astype(int).T
+    assert np.median(np.abs(picture[y, x] - colour(1))) < 40
+
+
+@pytest.mark.parametrize("output", [["found.csv", "--min-score=0.01"], ["task1", "--format=dota"]])
+def test_written_predictions_score_as_the_model_does(trained, scenes, tmp_path, command, output):
+    direct = json.loads(command("evaluate", scenes, "--model", trained, "--json")[1])
+    assert direct["map50"] > 85
+    path, images = tmp_path / output[0], scenes / "val" / "images"
+    code, out, _ = command("predict", images, "--model", trained, "-o", path, output[1])
+    assert (code, out.split()[::2]) == (0, ["barge", "ship"])
+    stored = json.loads(command("evaluate", scenes, "--predictions", path, "--json")[1])
+    assert stored["map50"] == pytest.approx(direct["map50"], abs=0.01)
+
+
+def test_a_scene_of_many_tiles_at_another_resolution(trained):
+    pixels, truth = render(800, np.random.default_rng(7))
+    found = aslant.load(trained).predict(cv2.resize(pixels, None, fx=2, fy=2), scale=0.5)
+    overlap = aslant.iou(truth.corners * 2, found.corners) > 0.5
+    assert overlap.any(1).mean() > 0.85
+    assert overlap.any(0).mean() > 0.85
+
+
+def test_every_runtime_agrees_in_a_tiles_far_corner(trained):
+    pixels = render(1024, np.random.default_rng(8))[0][None]
+    boxes, scores = aslant.load(trained / "best.safetensors", precision="fp32").runtime(pixels)
+    session = onnxruntime.InferenceSession(trained / "model.onnx")
+    sure = scores[0].max(1) > 0.8
+    far = boxes[0, sure & (boxes[0, :, :2].min(1) > 512)]
+    assert len(far) > 10
+    for others, _ in (aslant.load(trained).runtime(pixels), session.run(None, {"pixels": pixels})):
+        errors = np.abs(far[:, None, :4] - others[0, :, :4]).max(2).min(1)
+        # A few proposals are near ties, which rounding may settle the other way.
+        assert (errors < 0.5).mean() > 0.9
+        assert np.median(errors) < 0.2
+
+
+def test_info(trained, command):
+    exported, stored = (
+        json.loads(command("info", path, "--json")[1])
+        for path in (trained, trained / "best.safetensors")
+    )
+    assert exported == stored
+    assert stored["classes"] == ["barge", "ship"]
+    assert stored["parameters"] > stored["backbone_parameters"] > 0
+    assert "terms" in json.loads(command("info", "mihe-t", "--json")[1])
+    assert [line.split()[0] for line in command("info")[1].splitlines()[1:]] == list(PRESETS)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("predict nowhere.png --model MODEL -o x.csv", "nowhere.png does not exist"),
+        ("predict IMAGES --model MODEL -o x.xyz", "Cannot tell a format"),
+        ("predict IMAGES --model MODEL -o x.csv --classes shp", "Did you mean 'ship'"),
+        ("predict IMAGES --model MODEL -o x.csv --min-score 50", "from 0 to 1"),
+        ("predict IMAGES --model mihe-t -o x.csv", "no trained weights"),
+        ("predict IMAGES --model junk.onnx -o x.csv", "junk.onnx is damaged"),
+        ("predict IMAGES --model junk.safetensors -o x.csv", "junk.safetensors is damaged"),
+        ("predict IMAGES --model foreign.safetensors -o x.csv", "not an Aslant model"),
+        ("predict IMAGES --model hollow.safetensors -o x.csv", "do not fit"),
+        ("predict IMAGES --model later.safetensors -o x.csv", "format 99"),
+        ("predict IMAGES --model MODEL", "--output"),
+        ("train DATA --model skynet-r81 -o run", "Did you mean 'skynet-r18'"),
+        ("train DATA --model mihe-t -o run --set bach=2", "Did you mean 'batch'"),
+        ("train DATA --model mihe-t -o run --set backbone=nonet", "Unknown backbone"),
+        ("train DATA --model mihe-t -o run --device tpu", "no device 'tpu'"),
+        ("train DATA --model mihe-t -o run --recipe none.toml", "none.toml"),
+        ("train . --model mihe-t -o run", "Found no labels"),
+        ("evaluate DATA", "either a model"),
+        ("evaluate DATA --model MODEL --split test", "train, val"),
+        ("export MODEL -o m.pt", "must end in .onnx"),
+    ],
+)
+def test_a_mistake_gets_one_message(line, message, trained, scenes, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    for name in ("junk.onnx", "junk.safetensors"):
+        (tmp_path / name).write_text("not a model")
+    real = read_description(trained / "best.safetensors")
+    for name, text in {"foreign": None, "hollow": real, "later": '{"format": 99}'}.items():
+        save_file({"x": torch.zeros(1)}, f"{name}.safetensors", text and {"aslant": text})
+    places = {"MODEL": trained, "DATA": scenes, "IMAGES": scenes / "val" / "images"}
+    code, out, err = command(*(places.get(word, word) for word in line.split()))
+    assert (code, out, err.count("Error:")) == (2, "", 1)
+    assert message in err
+    assert not (tmp_path / "x.csv").exists()

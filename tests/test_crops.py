@@ -1,0 +1,67 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+
+import aslant
+from aslant.geometry.boxes import to_corners, transform
+from aslant.labels.dataset import Sample
+from aslant.networks.matching import IGNORED
+from aslant.training.augmentation import random_view, warp_objects, warp_pixels
+from aslant.training.recipe import Recipe
+from aslant.training.sampling import Crops, choose_scale
+
+SAME = np.eye(2, 3)
+
+
+def warp(box, matrix=SAME, side=100):
+    return warp_objects(to_corners(box), np.array([0]), matrix, side)
+
+
+def test_a_box_cut_by_two_edges_keeps_its_angle():
+    (box,), labels = warp([15, 6, 80, 20, np.radians(20)])
+    assert np.degrees(box[4]) == pytest.approx(20)
+    assert box[2] < 70
+    assert labels.tolist() == [0]
+
+
+def test_a_thin_box_follows_a_squeeze():
+    (box,), _ = warp([50, 100, 60, 2, np.pi / 4], np.diag([1, 0.5, 0])[:2])
+    assert np.degrees(box[4]) == pytest.approx(26.565, abs=1e-3)
+
+
+def test_a_sliver_is_ignored_and_a_box_outside_is_gone():
+    assert warp([-30, 50, 80, 20, 0])[1].tolist() == [IGNORED]
+    assert warp([-50, 50, 80, 20, 0])[1].tolist() == []
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_pixels_and_labels_move_together(seed):
+    pixels = np.zeros((300, 40_000, 3), np.uint8)
+    pixels[140:150, 35_000:35_040] = 255
+    matrix = random_view(np.array([35_010, 150]), Recipe(crop=128), np.random.default_rng(seed))
+    moments = cv2.moments(warp_pixels(pixels, matrix, 128)[..., 0])
+    centre = np.array([moments["m10"], moments["m01"]]) / moments["m00"] + 0.5
+    assert centre == pytest.approx(transform(np.array([35_020, 145]), matrix), abs=0.05)
+
+
+def test_a_batch_depends_on_the_seed_and_step_alone(scenes):
+    data = aslant.read_dataset(scenes, "train")
+    cached, uncached, other = (
+        Crops(data, Recipe(crop=64, **changes), 0.7)
+        for changes in ({}, {"cache_gb": 0}, {"seed": 1})
+    )
+    for index in range(len(data)):
+        cached.fill_cache(index)
+    torch.testing.assert_close(cached[5], uncached[5])
+    assert not torch.equal(cached[5].pixels, cached[6].pixels)
+    assert not torch.equal(cached[5].pixels, other[5].pixels)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "scale"),
+    [([(640, 100)], 0.4), ([(60, 20)], 1), ([(10, 5)], 1.6), ([(900, 100), (20, 10)] * 5, 0.8)],
+)
+def test_the_scale_suits_the_objects(sizes, scale):
+    objects = aslant.Detections.from_boxes([[0, 0, *s, 0] for s in sizes], [0] * len(sizes), ["x"])
+    assert choose_scale(aslant.Dataset("", ("x",), (Sample(None, objects),)), 320) == scale

@@ -1,0 +1,235 @@
+"""Whole networks."""
+
+import functools
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from small import build, enliven, rendered, share_matched
+
+import aslant
+from aslant.evaluation.precision import score
+from aslant.inference.torch_runtime import torch_detector
+from aslant.networks.backbones.mihe import MiheBackbone
+from aslant.networks.devices import autocast
+from aslant.networks.network import Network
+from aslant.networks.weights import load_network, save_network
+from aslant.presets import PRESETS
+from aslant.spec import Architecture, ModelSpec
+from aslant.training.learner import Learner
+from aslant.training.sampling import collate
+
+CPU = torch.device("cpu")
+GREY = np.full((96, 96, 3), 90, np.uint8)
+NOTHING = (GREY, np.zeros((0, 5)), np.zeros(0, int))
+
+
+def assert_learns_something_finite(network, batch, precision="fp32"):
+    network.train().zero_grad()
+    with autocast(batch.pixels.device, precision):
+        values = network.loss(*batch)
+    total = sum(value for name, value in values.items() if name.startswith("loss_"))
+    total.backward()
+    gradients = torch.cat([p.grad.flatten() for p in network.parameters() if p.grad is not None])
+    assert total.isfinite()
+    assert gradients.isfinite().all()
+    assert gradients.any()
+
+
+@pytest.fixture(scope="module")
+def export_once(tmp_path_factory):
+    """Shrunk, presets that differ only in size are one network, which is exported once."""
+
+    @functools.cache
+    def export(weights):
+        folder = tmp_path_factory.mktemp("exported")
+        (folder / "m.safetensors").write_bytes(weights)
+        return aslant.export(folder / "m.safetensors", folder / "m.onnx")
+
+    return export
+
+
+@pytest.mark.xdist_group("presets")
+@pytest.mark.parametrize("preset", PRESETS)
+def test_preset_trains_saves_and_exports(preset, tmp_path, export_once):
+    network, _ = build(preset)
+    assert_learns_something_finite(network, rendered(2, 96)[0])
+    assert_learns_something_finite(network, collate([NOTHING] * 2))
+
+    pixels = rendered(3, 192)[0].pixels[:, :128]
+    save_network(enliven(network), tmp_path / "m.safetensors")
+    with torch.no_grad():
+        alone = [x[0] for x in network(pixels[:1])]
+        together = [x[0] for x in network(pixels)]
+        loaded = [x[0] for x in load_network(tmp_path / "m.safetensors")(pixels[:1])]
+    torch.testing.assert_close(loaded, alone, atol=0, rtol=0)
+    assert share_matched(alone, together, 0.02, 1e-4) > 0.95
+
+    path = export_once((tmp_path / "m.safetensors").read_bytes())
+    assert {node.domain for node in onnx.load(path).graph.node} == {""}
+    assert b"aslant/networks" not in path.read_bytes()
+    detector = aslant.load(path, precision="fp32")
+    assert detector.spec == network.spec
+    image = pixels[:1].contiguous().numpy()
+    for outputs in (
+        detector.runtime(image),
+        onnxruntime.InferenceSession(path).run(["boxes", "scores"], {"pixels": image}),
+    ):
+        assert share_matched(alone, [x[0] for x in outputs], 0.05, 1e-3) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [
+        ("oriented-rcnn-r18", {}),
+        ("skynet-r18", {}),
+        ("retinanet-r18", {}),
+        ("retinanet-r18", {"midpoint": True}),
+    ],
+    ids=["rcnn", "mixture", "retina-angle", "retina-midpoint"],
+)
+def test_head_overfits_and_learns_the_angle_of_near_squares(preset, changes):
+    sizes = {"neck_width": 32, "roi_width": 64, "learning_rate": 3e-3, "backbone_rate": 1.0}
+    network, recipe = build(preset, **changes, **sizes, warmup=10, precision="fp32")
+    learner = Learner(network, recipe, CPU)
+    batch, truth = rendered(3, 128, seed=138)
+    for step in range(250):
+        learner.step(batch, step, step / 250)
+    detector = torch_detector(learner.average, CPU, "fp32")
+    found = [detector.predict(image, min_score=0.05) for image in batch.pixels.numpy()]
+    assert score(truth, found).map50 > 95
+    turns = [
+        detections.boxes[aslant.iou([box], detections.boxes).argmax(), 4] - box[4]
+        for objects, detections in zip(truth, found, strict=True)
+        for box in objects.boxes[objects.boxes[:, 2] < 1.25 * objects.boxes[:, 3]]
+    ]
+    assert len(turns) >= 2
+    assert np.abs((np.degrees(turns) + 45) % 90 - 45).max() < 8
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("preset", ["mihe-t", "skynet-r18", "retinanet-r18", "mihe-retinanet-r50"])
+def test_awkward_objects_give_finite_gradients(preset, precision):
+    network, _ = build(preset)
+    tiny = (GREY, np.array([[40, 40, 6, 1, 0.4], [9, 9, 5, 0, 0]]), np.array([0, 1]))
+    for crops in ([tiny, tiny], [tiny, NOTHING], [NOTHING, NOTHING]):
+        assert_learns_something_finite(network, collate(crops), precision)
+
+
+@pytest.mark.parametrize("preset", ["oriented-rcnn-r18", "retinanet-r18"])
+def test_three_thousand_objects_make_no_tensor_of_every_pair(preset):
+    rng = np.random.default_rng(0)
+    boxes = rng.random((3000, 5)) * (512, 512, 10, 4, 3) + (0, 0, 6, 3, 0)
+    batch = collate([(np.zeros((512, 512, 3), np.uint8), boxes, np.zeros(3000, int))])
+
+    class Largest(torch.overrides.TorchFunctionMode):
+        size = 0
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor):
+                self.size = max(self.size, result.nbytes)
+            return result
+
+    with Largest() as largest:
+        values = build(preset)[0].loss(*batch)
+    assert values["loss_class"].isfinite()
+    assert largest.size < 50e6  # every anchor against every object would be over 500 MB
+
+
+def millions(module):
+    return sum(p.numel() for p in module.parameters()) / 1e6
+
+
+@pytest.mark.parametrize(
+    ("preset", "key", "published", "tolerance"),
+    [
+        ("mihe-t", "backbone_parameters", 4.13e6, 0.02),
+        ("mihe-s", "backbone_parameters", 13.69e6, 0.02),
+        ("oriented-rcnn-r50", "parameters", 41.1e6, 0.002),
+    ],
+)
+def test_published_sizes(preset, key, published, tolerance):
+    assert aslant.info(preset)[key] == pytest.approx(published, rel=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("changes", "published"),
+    [
+        ({"mci_kernels": (3,) * 5}, 12.62),
+        ({"mci_kernels": (3, 5, 9, 13, 17)}, 14.99),
+        ({"mci_kernels": (15,) * 5}, 17.44),
+        ({"mci_kernels": (3, 5)}, 12.56),
+        ({"hea_kernels": (3, 3, 3), "hea_growth": 0}, 13.50),
+        ({"hea_stages": ()}, 12.03),
+        ({"hea_stages": (3,)}, 12.97),
+    ],
+)
+def test_ablation_settings_give_the_sizes_in_tables_1_to_4(changes, published):
+    with torch.device("meta"):
+        assert millions(MiheBackbone(Architecture(**changes))) == pytest.approx(published, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [
+        ("mihe-t", {"stage_ffn": "convs"}),
+        ("mihe-t", {"mci_dense": True}),
+        ("mihe-t", {"stage_kernel": 3}),
+        ("mihe-t", {"hea_global": True}),
+        ("mihe-t", {"midpoint": False}),
+        ("mihe-retinanet-r50", {"mci": False}),
+        ("mihe-retinanet-r50", {"hea": False}),
+        ("mihe-retinanet-r50", {"neck": "pafpn"}),
+        ("skynet-r18", {"refiner": "none"}),
+        ("skynet-r18", {"neck": "fpn"}),
+        ("skynet-r18", {"experts": "fc"}),
+        ("skynet-r18", {"top_k": 1}),
+        ("skynet-r18", {"eaam_dilations": (1, 4)}),
+    ],
+    ids=str,
+)
+def test_each_switch_changes_the_network_and_still_trains(preset, changes):
+    batch = rendered(2, 96)[0]
+    networks = build(preset)[0], build(preset, **changes)[0]
+    scores = []
+    for network in networks:
+        torch.manual_seed(0)
+        scores.append(enliven(network)(batch.pixels)[1])
+    assert not torch.equal(*scores)
+    assert_learns_something_finite(networks[1], batch)
+
+
+def test_mihe_retinanet_with_all_three_switched_off_is_retinanet():
+    bare = build("mihe-retinanet-r50", mci=False, hea=False, midpoint=False)[0]
+    torch.testing.assert_close(bare.state_dict(), build("retinanet-r50")[0].state_dict())
+
+
+@pytest.mark.parametrize(
+    "backbone", ["test_convnext", "test_efficientnet", "test_vit", "test_mambaout", "vgg11"]
+)
+def test_other_timm_backbones(backbone):
+    architecture = Architecture(backbone=backbone, neck_width=8, roi_width=8, proposals=16)
+    network = Network(ModelSpec(name="", architecture=architecture, classes=("a", "b"), tile=96))
+    batch = rendered(2, 96)[0]
+    assert [x.shape[1:] for x in network.pyramid(batch.pixels)[:4]] == [
+        (8, side, side) for side in (24, 12, 6, 3)
+    ]
+    assert_learns_something_finite(network, batch)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@pytest.mark.parametrize("preset", ["mihe-t", "skynet-r18", "retinanet-r18"])
+def test_cuda_predicts_what_the_cpu_does_and_trains(preset, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    network, recipe = build(preset)
+    batch, cuda = rendered(2, 128)[0], torch.device("cuda")
+    enliven(network)
+    on_cpu, on_cuda = (
+        [x[0] for x in torch_detector(network, device, "fp32").runtime(batch.pixels.numpy())]
+        for device in (CPU, cuda)
+    )
+    assert share_matched(on_cpu, on_cuda, 0.05, 1e-3) > 0.95
+    assert np.isfinite(Learner(build(preset)[0], recipe, cuda).step(batch, 0, 0)["gradient"])
