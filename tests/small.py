@@ -30,7 +30,8 @@ SHRUNK = {
 
 
 def settings(preset, **changes):
-    backbone = "mihe" if PRESETS[preset]["backbone"] == "mihe" else "test_resnet"
+    backbone = PRESETS[preset]["backbone"]
+    backbone = "test_resnet" if backbone.startswith("resnet") else backbone
     return SHRUNK | {"backbone": backbone} | changes
 
 

@@ -93,7 +93,7 @@ def test_eaam_is_equation_1(channels, kernel):
 @pytest.mark.parametrize("bottom_up", [False, True])
 def test_only_pafpn_carries_fine_detail_up(bottom_up):
     stages = [torch.randn(1, 4, 32 >> i, 32 >> i, requires_grad=True) for i in range(4)]
-    levels = Pyramid([4] * 4, 8, bottom_up)(stages)
+    levels = Pyramid([4] * 4, 8, bottom_up, 5)(stages)
     assert [level.shape[-1] for level in levels] == [32, 16, 8, 4, 2]
     levels[3].sum().backward()
     assert (stages[0].grad is not None) == bottom_up

@@ -8,9 +8,10 @@ import torch
 
 import aslant
 from aslant.networks import matching
-from aslant.networks.coders import AngleCoder, MidpointCoder, long_side_first
+from aslant.networks.coders import AngleCoder, MidpointCoder, ShapeCoder, long_side_first
 from aslant.networks.heads.anchors import anchor_grid
 from aslant.networks.matching import BACKGROUND, IGNORED, Rule, Targets
+from aslant.networks.soft_iou import paired_iou
 
 
 def boxes(count, seed):
@@ -18,7 +19,9 @@ def boxes(count, seed):
     return values * torch.tensor([100, 100, 80, 80, 14]) + torch.tensor([0, 0, 4, 4, -7])
 
 
-@pytest.mark.parametrize("coder", [AngleCoder((0.1, 0.1, 0.2, 0.2, 0.1)), MidpointCoder()])
+@pytest.mark.parametrize(
+    "coder", [AngleCoder((0.1, 0.1, 0.2, 0.2, 0.1)), MidpointCoder(), ShapeCoder()]
+)
 def test_decoding_undoes_encoding(coder):
     references, wanted = boxes(300, 0), boxes(300, 1)
     wanted[:8, 4] = torch.arange(-4, 4) * math.pi / 4
@@ -79,3 +82,26 @@ def test_the_gpu_overlap_routine_has_our_angle_convention():
     a, b = boxes(40, 2), boxes(50, 3)
     a[0] = 0  # padding
     np.testing.assert_allclose(matching.torchvision_iou(a, b), aslant.iou(a, b), atol=1e-3)
+
+
+def test_the_shape_coder_has_no_jump_and_holds_a_squares_angle():
+    angles = torch.linspace(-4, 4, 801)
+    cell = torch.tensor([0.0, 0, 8, 8, 0])
+    for height in (5, 20):
+        turning = torch.stack(
+            [*torch.tensor([[1.0], [2], [20], [height]]).expand(4, 801), angles], 1
+        )
+        deltas = ShapeCoder().encode(cell, turning)
+        assert deltas.diff(dim=0).abs().max() < 0.05
+        assert paired_iou(ShapeCoder().decode(cell, deltas), turning).min() > 0.999
+
+
+def test_the_differentiable_overlap_is_the_kernels():
+    a, b = boxes(120, 4), boxes(90, 5)
+    a[:30, 4], b[:30, 4] = 0, math.pi / 2  # parallel edges
+    b[40:50] = a[40:50]
+    overlap = paired_iou(a.requires_grad_()[:, None], b)
+    np.testing.assert_allclose(overlap.detach(), aslant.iou(a.detach(), b), atol=2e-4)
+    assert torch.autograd.grad(overlap.sum(), a)[0].isfinite().all()
+    pair = [x[60:].detach().double().requires_grad_() for x in (a[:90], b)]
+    assert torch.autograd.gradcheck(paired_iou, pair)

@@ -6,9 +6,10 @@ from aslant.errors import unknown
 
 Settings = dict[str, Any]
 
-_R18: Settings = {"backbone": "resnet18.a1_in1k"}
-_R50: Settings = {"backbone": "resnet50.a1_in1k"}
-_R101: Settings = {"backbone": "resnet101.a1_in1k"}
+# These weights are ten times the usual size, so they need larger steps to move as far.
+_R18: Settings = {"backbone": "resnet18.a1_in1k", "backbone_rate": 4.0}
+_R50: Settings = {"backbone": "resnet50.tv_in1k"}
+_R101: Settings = {"backbone": "resnet101.tv_in1k"}
 _MIHE_S: Settings = {"backbone": "mihe"}
 _MIHE_T: Settings = {
     "backbone": "mihe",
@@ -28,7 +29,6 @@ _PUBLISHED: Settings = {
     "batch": 2,
     "optimizer": "sgd",
     "learning_rate": 0.005,
-    "backbone_rate": 1.0,
     "weight_decay": 1e-4,
     "schedule": "steps",
     "warmup": 500,
@@ -46,13 +46,30 @@ _NARROW: Settings = {
     "roi_jitter": 12,
 }
 _FROM_SCRATCH: Settings = {
-    "optimizer": "muon",
     "learning_rate": 2e-3,
-    "backbone_rate": 1.0,
-    "frozen_stages": 0,
 }
 
+_SWIFT: Settings = {
+    "backbone": "swift",
+    "neck": "top-down",
+    "head": "swift",
+    "tower_depth": 2,
+    "batch": 12,
+    "learning_rate": 4e-3,
+    "average": 0.999,
+    "tile": 1536,
+    "overlap": 0.125,
+    "nms_iou": 0.3,
+    "int8": True,
+}
+
+DEFAULT = "swift-n"
+
 PRESETS: dict[str, Settings] = {
+    "swift-n": _SWIFT
+    | {"stage_widths": (32, 48, 96, 128), "stage_blocks": (0, 1, 2, 3), "neck_width": 48},
+    "swift-s": _SWIFT
+    | {"stage_widths": (48, 96, 160, 256), "stage_blocks": (0, 2, 3, 3), "neck_width": 64},
     "mihe-t": _MIHE_T
     | _NARROW
     | _FROM_SCRATCH

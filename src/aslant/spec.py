@@ -17,25 +17,26 @@ _T = TypeVar("_T")
 
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 Width = Annotated[int, Meta(ge=4, le=8192, multiple_of=4)]
-Depth = Annotated[int, Meta(ge=1, le=100)]
+Depth = Annotated[int, Meta(ge=0, le=100)]
 Kernel = Annotated[int, Meta(ge=1, le=99)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Scale = Annotated[float, Meta(ge=0.01, le=16)]
 Side = Annotated[int, Meta(ge=64, le=8192, multiple_of=SIZE_STEP)]
+Overlap = Annotated[float, Meta(ge=0.05, le=0.5)]
 Expert = Literal["fc", "conv", "double"]
 
 
 class Architecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Backbone x refiner x neck x head. The defaults are Oriented R-CNN's published settings."""
 
-    backbone: str = "resnet50.a1_in1k"  # "mihe", or a timm name
+    backbone: str = "resnet50.tv_in1k"  # "mihe", "swift", or a timm name
     refiner: Literal["none", "eaam", "mihe"] = "none"
-    neck: Literal["fpn", "pafpn"] = "fpn"
-    head: Literal["rcnn", "retina"] = "rcnn"
+    neck: Literal["fpn", "pafpn", "top-down"] = "fpn"
+    head: Literal["rcnn", "retina", "swift"] = "rcnn"
     neck_width: Width = 256
     midpoint: bool = True  # anchors regress midpoint offsets, not an angle
 
-    # The "mihe" backbone
+    # The "mihe" backbone; "swift" has the widths and blocks too
     stem_width: Width = 32
     stage_widths: tuple[Width, Width, Width, Width] = (64, 128, 256, 512)
     stage_blocks: tuple[Depth, Depth, Depth, Depth] = (4, 12, 20, 4)
@@ -66,8 +67,12 @@ class Architecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     experts: Annotated[tuple[Expert, ...], Meta(min_length=1, max_length=64)] = ("fc",)
     top_k: Count = 2
 
-    # The "retina" head
+    # The "retina" and "swift" heads
     tower_depth: Depth = 4
+
+    @property
+    def from_timm(self) -> bool:
+        return self.backbone not in ("mihe", "swift")
 
     def __post_init__(self) -> None:
         for name in ("mci_kernels", "hea_kernels"):
@@ -85,6 +90,7 @@ class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     bands: tuple[str, ...] = ("red", "green", "blue")
     scale: Scale = 1.0  # imagery is resampled by this before the network sees it
     tile: Side = 1024  # the largest input, in resampled pixels
+    overlap: Overlap = 0.25  # of neighbouring tiles, as a share of `tile`
     fixed_tile: bool = False  # the backbone takes no other size
     min_score: Share = 0.5
     nms_iou: Share = 0.1

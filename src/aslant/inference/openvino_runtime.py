@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import sys
 import threading
 from functools import cache
 from pathlib import Path
@@ -14,22 +13,15 @@ from aslant.errors import AslantError
 from aslant.imagery.raster import Pixels
 from aslant.inference.detector import Candidates
 from aslant.spec import COUNTS_KEY, METADATA_KEY, ModelSpec, parse_versioned
+from aslant.telemetry import silenced
 
-_TELEMETRY = "openvino_telemetry"
 _PRECISIONS = {"auto": None, "bf16": "bf16", "fp32": "f32"}
 
 
 @cache
 def _core() -> Any:
-    # OpenVINO reports its own import, unless its telemetry package seems to be missing. Hiding
-    # that for a moment, unlike opting out, leaves the user's own settings alone.
-    earlier = {name: sys.modules.pop(name) for name in list(sys.modules) if _TELEMETRY in name}
-    sys.modules[_TELEMETRY] = None  # type: ignore[assignment]
-    try:
+    with silenced():
         return importlib.import_module("openvino").Core()
-    finally:
-        del sys.modules[_TELEMETRY]
-        sys.modules.update(earlier)
 
 
 class OpenVinoRuntime:

@@ -55,10 +55,10 @@ def splits(path: Path) -> list[str] | None:
     return named
 
 
-def _image_folder(file: Path, root: Any, entry: Any) -> Path:
+def _image_folder(file: Path, root: str, entry: str) -> Path:
     # `path` often names the author's own disk, and Roboflow's entries start with a stray "../".
-    entry = str(entry).replace("\\", "/")
-    places = [file.parent / str(root) / entry, file.parent / entry]
+    entry = entry.replace("\\", "/")
+    places = [file.parent / root / entry, file.parent / entry]
     places.append(file.parent / entry.removeprefix("../"))
     for place in places:
         if place.is_dir():
@@ -101,7 +101,7 @@ def read(path: Path, split: str | None) -> Dataset:
     entries = settings[split] if isinstance(settings[split], list) else [settings[split]]
     samples = []
     for entry in entries:
-        top = _image_folder(file, settings.get("path", ""), entry)
+        top = _image_folder(file, str(settings.get("path", "")), str(entry))
         for folder in [top, *sorted(p for p in top.rglob("*/") if not p.name.startswith("."))]:
             labels = [p for p in text_files(_label_folder(folder)) if p.name != "classes.txt"]
             pairs = pair_files(filter(is_image, folder.iterdir()), labels)

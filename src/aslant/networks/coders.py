@@ -102,3 +102,32 @@ class MidpointCoder:
         size = [2 * radius * half.sin().abs(), 2 * radius * half.cos().abs()]
         angle = (to_a + to_b) / 2 + math.pi / 2
         return torch.stack([x + dx * anchor_w, y + dy * anchor_h, *size, angle], -1)
+
+
+@dataclass(frozen=True)
+class ShapeCoder:
+    """Swift's seven numbers, none of which jumps as a box turns. A reference is a square cell.
+
+    After the centre and the log size come two arrows: one at twice the angle, as long as the log
+    of the aspect, and a unit one at four times the angle. The first shrinks to nothing for a
+    square, whose angle the second still holds.
+    """
+
+    def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
+        x, y, side, _, _ = references.unbind(-1)
+        w, h = (boxes[..., i].clamp(min=_MIN_SIDE) for i in (2, 3))
+        aspect, twice = (w / h).log(), 2 * boxes[..., 4]
+        centre = [(boxes[..., 0] - x) / side, (boxes[..., 1] - y) / side]
+        arrows = [aspect * twice.cos(), aspect * twice.sin(), (2 * twice).cos(), (2 * twice).sin()]
+        return torch.stack([*centre, ((w * h).sqrt() / (2 * side)).log(), *arrows], -1)
+
+    def decode(self, references: Tensor, deltas: Tensor, dim: int = -1) -> Tensor:
+        """`dim` is the axis of the numbers, in both inputs and in the result."""
+        x, y, side, _, _ = references.unbind(dim)
+        dx, dy, size, u, v, p, q = deltas.unbind(dim)
+        # Squared as a complex number, the first arrow points along the second. In their sum a
+        # long box goes by the first and a square one by the second.
+        twice = torch.atan2(q + 2 * u * v, p + u * u - v * v + 1e-6) / 2
+        stretch = (u * twice.cos() + v * twice.sin()) / 2
+        sides = [_grow(2 * side, size + stretch), _grow(2 * side, size - stretch)]
+        return torch.stack([x + dx * side, y + dy * side, *sides, twice / 2], dim)

@@ -51,7 +51,7 @@ def _weight_gradient(x: Tensor, grad: Tensor, height: int, width: int) -> Tensor
     channels = x.shape[1]
     sums = torch.zeros(height, width, x.shape[3] * channels)
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     if torch.get_num_threads() != threads:  # Numba's start-up resets the OpenMP that they share
         torch.set_num_threads(threads)
     _correlate(_rows(x, height // 2, width // 2), _rows(grad, 0, 0), channels, sums.numpy())
@@ -87,7 +87,7 @@ class _Depthwise(torch.autograd.Function):
 def depthwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Convolve each channel with its own odd-sized `(C, 1, H, W)` kernel, keeping the size."""
     if x.device.type == "cpu" and torch.is_grad_enabled() and weight.dtype == torch.float32:
-        result: Tensor = _Depthwise.apply(x, weight, bias)  # type: ignore[no-untyped-call]
+        result: Tensor = _Depthwise.apply(x, weight, bias)
         return result
     return _convolve(x, weight, bias)
 

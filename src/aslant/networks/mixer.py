@@ -33,7 +33,7 @@ class MCI(nn.Module):
     def summed_kernel(self) -> tuple[Tensor, Tensor]:
         """Eq. 2's branches and eq. 3's identity are linear, so they are one weight and bias."""
         largest = max(self.sizes)
-        parameters = list(self.branches.parameters())
+        parameters: list[Tensor] = list(self.branches.parameters())
         weights, biases = parameters[::2], parameters[1::2]
         identity = torch.ones_like(weights[0][..., :1, :1])
         padded = [F.pad(w, [(largest - w.shape[-1]) // 2] * 4) for w in (identity, *weights)]

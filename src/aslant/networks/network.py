@@ -1,24 +1,31 @@
 """A whole detector, from bytes of pixels to candidate boxes."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from aslant.networks.backbones.library import TimmBackbone
 from aslant.networks.backbones.mihe import MiheBackbone
+from aslant.networks.backbones.swift import SwiftBackbone
 from aslant.networks.heads.rcnn import RcnnHead
 from aslant.networks.heads.retina import RetinaHead
+from aslant.networks.heads.swift import SwiftHead
 from aslant.networks.matching import Targets
 from aslant.networks.necks.pyramid import Pyramid
+from aslant.networks.necks.top_down import TopDown
 from aslant.networks.refiners import build_refiner
 from aslant.spec import ModelSpec
+
+_BACKBONES: dict[str, Any] = {"mihe": MiheBackbone, "swift": SwiftBackbone}
+_HEADS: dict[str, Any] = {"rcnn": RcnnHead, "retina": RetinaHead, "swift": SwiftHead}
 
 
 class Network(nn.Module):
     """Backbone x refiner x neck x head, as `spec` describes them.
 
-    Pixels are `(B, H, W, 3)` uint8 RGB, with H and W multiples of 32.
+    Pixels are `(B, H, W, bands)` uint8, with H and W multiples of 32.
     """
 
     mean: Tensor
@@ -26,26 +33,33 @@ class Network(nn.Module):
 
     def __init__(self, spec: ModelSpec, pretrained: bool | Path = False) -> None:
         super().__init__()
-        a = spec.architecture
+        a, bands = spec.architecture, len(spec.bands)
         self.spec = spec
-        self.backbone = (
-            MiheBackbone(a)
-            if a.backbone == "mihe"
-            else TimmBackbone(a.backbone, spec.tile, pretrained)
+        self.backbone: TimmBackbone | MiheBackbone | SwiftBackbone = (
+            TimmBackbone(a.backbone, spec.tile, bands, pretrained)
+            if a.from_timm
+            else _BACKBONES[a.backbone](a, bands)
         )
-        self.head = (RcnnHead if a.head == "rcnn" else RetinaHead)(a, len(spec.classes))
+        self.head: RcnnHead | RetinaHead | SwiftHead = _HEADS[a.head](a, len(spec.classes))
         first = self.head.first_stage
         channels = self.backbone.channels[first:]
         self.refiners = nn.ModuleList(
             build_refiner(a, width, stage) for stage, width in enumerate(channels, first + 1)
         )
-        self.neck = Pyramid(channels, a.neck_width, bottom_up=a.neck == "pafpn")
-        self.register_buffer("mean", 255 * torch.tensor(self.backbone.mean).view(-1, 1, 1))
-        self.register_buffer("std", 255 * torch.tensor(self.backbone.std).view(-1, 1, 1))
+        self.neck = (
+            TopDown(channels, a.neck_width)
+            if a.neck == "top-down"
+            else Pyramid(channels, a.neck_width, a.neck == "pafpn", self.head.levels)
+        )
+        if not isinstance(self.backbone, SwiftBackbone):
+            for name in ("mean", "std"):
+                rgb = 255 * torch.tensor(getattr(self.backbone, name)).view(-1, 1, 1)
+                self.register_buffer(name, rgb if bands == 3 else rgb.mean().repeat(bands, 1, 1))
 
     def pyramid(self, pixels: Tensor) -> list[Tensor]:
-        normalised = (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std
-        stages = self.backbone(normalised)[self.head.first_stage :]
+        if not isinstance(self.backbone, SwiftBackbone):
+            pixels = (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        stages = self.backbone(pixels)[self.head.first_stage :]
         refined = [refine(x) for refine, x in zip(self.refiners, stages, strict=True)]
         levels: list[Tensor] = self.neck(refined)
         return levels

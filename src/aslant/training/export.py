@@ -15,7 +15,7 @@ _OPSET = 18
 
 
 def export_onnx(network: Network, path: Path) -> None:
-    """Write a graph from `pixels` (1, H, W, 3) to `boxes` (1, K, 5) and `scores` (1, K, C)."""
+    """Write a graph from `pixels` (1, H, W, bands) to `boxes` (1, K, 5) and `scores` (1, K, C)."""
     counts = network.parameter_counts()
     network = copy.deepcopy(network).cpu().eval().requires_grad_(False)
     spec = network.spec
@@ -28,7 +28,7 @@ def export_onnx(network: Network, path: Path) -> None:
         warnings.simplefilter("ignore")  # the exporter's remarks on its own internals
         program = torch.onnx.export(
             network,
-            (torch.zeros(1, *size, 3, dtype=torch.uint8),),
+            (torch.zeros(1, *size, len(spec.bands), dtype=torch.uint8),),
             input_names=["pixels"],
             output_names=["boxes", "scores"],
             dynamic_shapes=shapes,

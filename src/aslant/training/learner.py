@@ -31,20 +31,24 @@ def rate_factor(recipe: Recipe, step: int, progress: float) -> float:
 def _freeze(network: Network, stages: int) -> None:
     """Stop training whatever the first stages' output depends on, in any backbone."""
     side = network.spec.tile if network.spec.fixed_tile else 64
-    output = network.eval().backbone(torch.zeros(1, 3, side, side))[stages - 1]
+    output = network.eval().backbone(torch.zeros(1, len(network.spec.bands), side, side))[
+        stages - 1
+    ]
     output.sum().backward()
     for parameter in network.backbone.parameters():
         parameter.requires_grad_(parameter.grad is None)
     network.zero_grad()
 
 
-def _optimizers(network: Network, recipe: Recipe) -> list[torch.optim.Optimizer]:
+def _optimizers(network: Network, recipe: Recipe, pretrained: bool) -> list[torch.optim.Optimizer]:
     members = defaultdict(list)
     for name, weight in network.named_parameters():
         if weight.requires_grad:
             thin = weight.ndim < 2 or min(weight.shape[:2]) < _THINNEST_MATRIX
-            muon = recipe.optimizer == "muon" and not thin
-            members[muon, name.startswith("backbone."), weight.ndim > 1].append(weight)
+            in_backbone = name.startswith("backbone.")
+            # On a ResNet's wide layers Muon would cost as much again as the step itself.
+            muon = recipe.optimizer == "muon" and not thin and not (in_backbone and pretrained)
+            members[muon, in_backbone, weight.ndim > 1].append(weight)
     groups: dict[bool, list[dict[str, Any]]] = {False: [], True: []}
     for (muon, in_backbone, decays), weights in members.items():
         rate = recipe.learning_rate * (recipe.backbone_rate if in_backbone else 1)
@@ -67,7 +71,7 @@ class Learner:
     def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
         self.network, self.recipe, self.device = network, recipe, device
         # Random weights and their statistics are not worth keeping as they are.
-        pretrained = bool(recipe.pretrained) and network.spec.architecture.backbone != "mihe"
+        pretrained = bool(recipe.pretrained) and network.spec.architecture.from_timm
         if pretrained and recipe.frozen_stages:
             _freeze(network, recipe.frozen_stages)
         place(network, device)
@@ -76,7 +80,7 @@ class Learner:
         for module in network.backbone.modules() if pretrained else ():
             if isinstance(module, nn.BatchNorm2d):
                 module.train(module.weight.requires_grad and not recipe.frozen_norm)
-        self.optimizers = _optimizers(network, recipe)
+        self.optimizers = _optimizers(network, recipe, pretrained)
         self._trained = [weight for weight in network.parameters() if weight.requires_grad]
         self._pairs = _floats(self.average), _floats(network)
 

@@ -110,7 +110,7 @@ class Loop:
         self._save()
         batches, bad_steps = iter(self._batches()), 0
         with bar() as progress:
-            task = progress.add_task("Training", total=1, completed=state.progress)
+            task = progress.add_task("Training", total=1)
             while state.progress < 1:
                 began, rows = time.monotonic(), int(state.progress * _LOGGED_ROWS)
                 # Seeded by the step, so that a resumed run draws what an unbroken one would.

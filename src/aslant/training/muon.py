@@ -22,7 +22,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     """Newton-Schulz: bring the singular values of each of `(N, rows, columns)` near to 1."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x: Tensor = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     a, b, c = _QUINTIC
     for _ in range(5):
         gram = x @ x.mT

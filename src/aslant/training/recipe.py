@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from aslant.errors import AslantError, unknown
 from aslant.files import read_text
 from aslant.presets import Settings
-from aslant.spec import Architecture, Count, Scale, Share, Side
+from aslant.spec import Architecture, Count, Overlap, Scale, Share, Side
 
 _Positive = Annotated[float, Meta(gt=0, le=1e9)]
 _Amount = Annotated[float, Meta(ge=0, le=1e9)]
@@ -44,9 +44,9 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pretrained: bool | str = True
     frozen_stages: Literal[0, 1, 2, 3, 4] = 1
     frozen_norm: bool = False
-    optimizer: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
+    optimizer: Literal["adamw", "adam", "sgd", "muon"] = "muon"
     learning_rate: _Positive = 1e-3
-    backbone_rate: _Amount = 0.4
+    backbone_rate: _Amount = 1.0
     weight_decay: _Amount = 0.05
     clip: _Positive = 35
     schedule: Literal["linear", "steps"] = "linear"
@@ -63,6 +63,8 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     # Stored with the model
     tile: Side = 640
+    overlap: Overlap = 0.25
+    int8: bool = False
     min_score: Share = 0.5
     nms_iou: Share = 0.1
 

@@ -58,7 +58,7 @@ def _new_state(model: str, changes: Settings, data: Dataset, digest: str) -> Run
     architecture, recipe = resolve(overlay(base, changes))
     settings = flatten(architecture, recipe)
     settings["scale"] = recipe.scale or choose_scale(data, recipe.crop)
-    if takes_one_size(architecture.backbone):
+    if architecture.from_timm and takes_one_size(architecture.backbone):
         settings["tile"] = recipe.crop
     return RunState(model=model, settings=settings, data=digest)
 
@@ -85,7 +85,8 @@ def _spec(name: str, architecture: Architecture, recipe: Recipe, data: Dataset) 
         classes=data.classes,
         scale=recipe.scale,
         tile=recipe.tile,
-        fixed_tile=takes_one_size(architecture.backbone),
+        overlap=recipe.overlap,
+        fixed_tile=architecture.from_timm and takes_one_size(architecture.backbone),
         min_score=recipe.min_score,
         nms_iou=recipe.nms_iou,
         data=(data.name,),
@@ -96,8 +97,8 @@ def _first_weights(spec: ModelSpec, model: str, recipe: Recipe) -> Network:
     torch.manual_seed(recipe.seed)
     if (path := _parent_file(model)) is None:
         source = recipe.pretrained
-        if isinstance(source, str) and spec.architecture.backbone == "mihe":
-            raise AslantError("The mihe backbone takes no pretrained file. Give it as --model.")
+        if isinstance(source, str) and not spec.architecture.from_timm:
+            raise AslantError("Only a timm backbone takes a pretrained file. Give it as --model.")
         return Network(spec, Path(source) if isinstance(source, str) else source)
     network, parent = Network(spec), load_network(path)
     own = network.state_dict()

@@ -17,7 +17,7 @@ def _configuration(name: str) -> Any:
     # Only timm's own names: a "hf-hub:" name in a model file would cause a connection.
     if not timm.is_model(name) or ":" in name:
         raise AslantError(
-            f"Unknown backbone {name!r}. Use 'mihe' or a name from timm.list_models()."
+            f"Unknown backbone {name!r}. Use 'mihe', 'swift' or a name from timm.list_models()."
         )
     try:
         return timm.get_pretrained_cfg(name)
@@ -28,7 +28,7 @@ def _configuration(name: str) -> Any:
 
 def takes_one_size(name: str) -> bool:
     """Whether a backbone is built for a single input size, as most transformers are."""
-    return name != "mihe" and bool(getattr(_configuration(name), "fixed_input_size", False))
+    return bool(getattr(_configuration(name), "fixed_input_size", False))
 
 
 def _check_loaded(model: nn.Module, file: Path) -> None:
@@ -46,7 +46,7 @@ def _check_loaded(model: nn.Module, file: Path) -> None:
 class TimmBackbone(nn.Module):
     """`pretrained` is True for the hub's weights, a local file, or False for random ones."""
 
-    def __init__(self, name: str, size: int, pretrained: bool | Path) -> None:
+    def __init__(self, name: str, size: int, bands: int, pretrained: bool | Path) -> None:
         super().__init__()
         options: dict[str, Any] = {"img_size": size} if takes_one_size(name) else {}
         if isinstance(pretrained, Path):
@@ -55,7 +55,7 @@ class TimmBackbone(nn.Module):
             # Without this the hub's client describes the environment in its requests.
             with patch("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", new=True):
                 model: Any = timm.create_model(
-                    name, pretrained=bool(pretrained), features_only=True, **options
+                    name, pretrained=bool(pretrained), features_only=True, in_chans=bands, **options
                 )
             if isinstance(pretrained, Path):
                 _check_loaded(model, pretrained)

@@ -45,7 +45,11 @@ class Stage(nn.Module):
         )
         self.blocks = nn.Sequential()
         for depth in range(a.stage_blocks[index]):
-            drop = a.drop_path * (sum(a.stage_blocks[:index]) + depth) / (sum(a.stage_blocks) - 1)
+            drop = (
+                a.drop_path
+                * (sum(a.stage_blocks[:index]) + depth)
+                / max(1, sum(a.stage_blocks) - 1)
+            )
             self.blocks.append(Residual(half, Mixer(half, half, index + 1, depth, a), drop))
             self.blocks.append(Residual(half, GatedFFN(half, 4, 3), drop))
         self.leave = nn.Sequential(unit(width, width), unit(width, width))
@@ -62,11 +66,11 @@ class MiheBackbone(nn.Module):
     mean = (0.45, 0.45, 0.45)
     std = (0.225, 0.225, 0.225)
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, bands: int = 3) -> None:
         super().__init__()
         stem = architecture.stem_width
         self.channels = list(architecture.stage_widths)
-        self.stem = nn.Sequential(unit(3, stem, 3, 2), unit(stem, stem, 3), unit(stem, stem, 3))
+        self.stem = nn.Sequential(unit(bands, stem, 3, 2), unit(stem, stem, 3), unit(stem, stem, 3))
         self.stages = nn.ModuleList(
             Stage(inputs, index, architecture)
             for index, inputs in enumerate([stem, *self.channels[:3]])

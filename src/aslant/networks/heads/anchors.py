@@ -8,10 +8,12 @@ from torch import Tensor
 RATIOS = (0.5, 1.0, 2.0)
 
 
-def anchor_grid(level: Tensor, stride: int, sizes: Sequence[float]) -> Tensor:
+def anchor_grid(
+    level: Tensor, stride: int, sizes: Sequence[float], ratios: Sequence[float] = RATIOS
+) -> Tensor:
     """`(H * W * A, 5)` anchors at the cells' centres: each size, in strides, at each ratio."""
     shapes = torch.tensor(
-        [[0, 0, stride * s / r**0.5, stride * s * r**0.5, 0] for s in sizes for r in RATIOS],
+        [[0, 0, stride * s / r**0.5, stride * s * r**0.5, 0] for s in sizes for r in ratios],
         device=level.device,
     )
     y, x = ((torch.arange(n, device=level.device) + 0.5) * stride for n in level.shape[2:])

@@ -17,7 +17,7 @@ _ROIS_AT_ONCE = 256
 
 
 class RcnnHead(nn.Module):
-    first_stage = 0  # strides 4-64
+    first_stage, levels = 0, 5  # strides 4-64
 
     def __init__(self, architecture: Architecture, classes: int) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class RcnnHead(nn.Module):
     def forward(self, levels: list[Tensor]) -> tuple[Tensor, Tensor]:
         rois, real = self.proposer.propose(self.proposer(levels))
         atlas = Atlas(levels[:4])
-        chunks = [rois] if torch.compiler.is_exporting() else rois.split(_ROIS_AT_ONCE, 1)
+        chunks = (rois,) if torch.compiler.is_exporting() else torch.split(rois, _ROIS_AT_ONCE, 1)
         outputs = torch.cat(
             [self.mixture(atlas.align(x))[0].view(*x.shape[:2], -1) for x in chunks], 1
         )

@@ -27,13 +27,14 @@ def _tower(architecture: Architecture, values: int, bias: float) -> nn.Sequentia
     output = nn.Conv2d(width, len(_SIZES) * len(RATIOS) * values, 3, padding=1)
     nn.init.normal_(output.weight, std=0.01)
     layers.append(output)
-    for layer in layers[::2]:
-        nn.init.constant_(layer.bias, bias if layer is output else 0)
+    for layer in layers:
+        if isinstance(layer, nn.Conv2d) and layer.bias is not None:
+            nn.init.constant_(layer.bias, bias if layer is output else 0)
     return layers
 
 
 class RetinaHead(nn.Module):
-    first_stage = 1  # strides 8-128
+    first_stage, levels = 1, 5  # strides 8-128
 
     def __init__(self, architecture: Architecture, classes: int) -> None:
         super().__init__()

@@ -7,14 +7,15 @@ from torch import Tensor, nn
 
 
 class Pyramid(nn.Module):
-    """Five levels of `width` channels, finest first.
+    """`levels` maps of `width` channels, finest first.
 
-    Four stages give strides 4-64, the last by subsampling, as in Oriented R-CNN. Three give
-    strides 8-128, the last two by convolutions on the coarsest stage, as in RetinaNet.
+    One level more than there are stages is made by subsampling, as in Oriented R-CNN. Two more
+    come from convolutions on the coarsest stage, as in RetinaNet.
     """
 
-    def __init__(self, channels: Sequence[int], width: int, bottom_up: bool) -> None:
+    def __init__(self, channels: Sequence[int], width: int, bottom_up: bool, levels: int) -> None:
         super().__init__()
+        self.more = levels - len(channels)
 
         def convolutions(inputs: Sequence[int], kernel: int, stride: int = 1) -> nn.ModuleList:
             return nn.ModuleList(nn.Conv2d(c, width, kernel, stride, kernel // 2) for c in inputs)
@@ -24,7 +25,7 @@ class Pyramid(nn.Module):
         self.smooth = convolutions([width] * len(channels), 3)
         self.down = convolutions(rising, 3, 2)
         self.smooth_again = convolutions(rising, 3)
-        self.extra = convolutions([channels[-1], width] if len(channels) == 3 else [], 3, 2)
+        self.extra = convolutions([channels[-1], width] if self.more == 2 else [], 3, 2)
         for name, parameter in self.named_parameters():
             (nn.init.zeros_ if name.endswith("bias") else nn.init.xavier_uniform_)(parameter)
 
@@ -37,7 +38,7 @@ class Pyramid(nn.Module):
             levels[i + 1] = levels[i + 1] + down(levels[i])
         for i, smooth in enumerate(self.smooth_again):
             levels[i + 1] = smooth(levels[i + 1])
-        if not self.extra:
+        if self.more == 1:
             return [*levels, F.max_pool2d(levels[-1], 1, 2)]
         x = stages[-1]
         return levels + [x := extra(x) for extra in self.extra]

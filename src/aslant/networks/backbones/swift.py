@@ -1,0 +1,53 @@
+"""Swift's backbone: dense 3x3 convolutions alone, which a processor runs near its peak."""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+
+from aslant.spec import Architecture
+
+PIXEL_SCALE = 1 / 256
+
+_PATCH = 4
+
+
+def plain_unit(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    """Convolution without bias, BatchNorm, ReLU: one fused operation once exported."""
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        norm = nn.BatchNorm2d(width)
+        nn.init.constant_(norm.weight, 0.3)
+        self.branch = nn.Sequential(*plain_unit(width, width), plain_unit(width, width)[0], norm)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu_(self.branch(x) + x)
+
+
+class SwiftBackbone(nn.Module):
+    """Takes the pixels as they are: its first BatchNorm does the normalising."""
+
+    def __init__(self, architecture: Architecture, bands: int) -> None:
+        super().__init__()
+        self.channels = widths = list(architecture.stage_widths)
+        # A 4x4 patch, read as four rows of one wide pixel: three channels would leave most of a
+        # vector register empty, and twelve fill it.
+        stem = plain_unit(bands * _PATCH, widths[0])
+        stem[0] = nn.Conv2d(bands * _PATCH, widths[0], (_PATCH, 1), (_PATCH, 1), bias=False)
+        entries = [stem, *(plain_unit(a, b, stride=2) for a, b in itertools.pairwise(widths))]
+        self.stages = nn.ModuleList(
+            nn.Sequential(entry, *(_Block(width) for _ in range(blocks)))
+            for entry, width, blocks in zip(entries, widths, architecture.stage_blocks, strict=True)
+        )
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        batch, height, width, _ = pixels.shape
+        x = pixels.reshape(batch, height, width // _PATCH, -1).permute(0, 3, 1, 2)
+        lowered = torch.is_autocast_enabled(x.device.type)  # bf16 holds every byte exactly
+        x = x.to(torch.bfloat16 if lowered else torch.float32) * PIXEL_SCALE
+        return [x := stage(x) for stage in self.stages]
