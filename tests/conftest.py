@@ -4,13 +4,20 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import shutil
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
+from playwright.sync_api import sync_playwright
 
 from aslant.cli.app import run
 from aslant.synthetic import write_scenes
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture
@@ -56,3 +63,18 @@ def command(capsys):
         return code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def page():
+    """A tab in headless Chromium. A script error, a dialog or a request fails the test."""
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not on the PATH")
+    faults = []
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=program).new_page()
+        tab.on("pageerror", faults.append)
+        tab.on("dialog", faults.append)
+        tab.on("request", lambda x: x.url.startswith(("file:", "data:")) or faults.append(x.url))
+        yield tab
+    assert not faults

@@ -9,7 +9,7 @@ from aslant.presets import PRESETS
 from aslant.spec import ModelSpec
 from aslant.synthetic import CLASSES, render
 from aslant.training.recipe import resolve
-from aslant.training.sampling import collate
+from aslant.training.sampling import Crop, collate
 
 SHRUNK = {
     "stem_width": 8,
@@ -54,11 +54,15 @@ def enliven(network):
     return network.eval()
 
 
+def crop(pixels, boxes=(), labels=(), labelled=(True, True), min_size=0):
+    return Crop(pixels, np.reshape(boxes, (-1, 5)), np.array(labels), np.array(labelled), min_size)
+
+
 def rendered(count, size, seed=0):
     """A batch, and each image's objects."""
     rng = np.random.default_rng(seed)
     scenes = [render(size, rng) for _ in range(count)]
-    batch = collate([(pixels, objects.boxes, objects.labels) for pixels, objects in scenes])
+    batch = collate([crop(pixels, objects.boxes, objects.labels) for pixels, objects in scenes])
     return batch, [objects for _, objects in scenes]
 
 

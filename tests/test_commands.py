@@ -1,9 +1,14 @@
 """The commands and the API, with a model that was really trained."""
 
+import csv
 import json
+import os
+import subprocess
+import sys
 
 import cv2
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -14,8 +19,6 @@ from aslant.drawing import colour
 from aslant.model_files import read_description
 from aslant.presets import PRESETS
 from aslant.synthetic import render
-
-pytestmark = pytest.mark.xdist_group("demo")
 
 
 def test_the_demo_leaves_a_whole_run_a_table_and_a_picture(demo):
@@ -50,18 +53,31 @@ def test_a_scene_of_many_tiles_at_another_resolution(trained):
     assert overlap.any(0).mean() > 0.85
 
 
-def test_every_runtime_agrees_in_a_tiles_far_corner(trained):
-    pixels = render(1024, np.random.default_rng(8))[0][None]
-    boxes, scores = aslant.load(trained / "best.safetensors", precision="fp32").runtime(pixels)
-    session = onnxruntime.InferenceSession(trained / "model.onnx")
-    sure = scores[0].max(1) > 0.8
-    far = boxes[0, sure & (boxes[0, :, :2].min(1) > 512)]
-    assert len(far) > 10
-    for others, _ in (aslant.load(trained).runtime(pixels), session.run(None, {"pixels": pixels})):
-        errors = np.abs(far[:, None, :4] - others[0, :, :4]).max(2).min(1)
-        # A few proposals are near ties, which rounding may settle the other way.
-        assert (errors < 0.5).mean() > 0.9
-        assert np.median(errors) < 0.2
+def test_int8_is_kept_agrees_everywhere_and_is_right_without_vnni(trained, scenes):
+    assert "QuantizeLinear" in {
+        node.op_type for node in onnx.load(trained / "model.onnx").graph.node
+    }
+    exact = aslant.evaluate(scenes, trained / "best.safetensors", precision="fp32").map50
+    detector, session = aslant.load(trained), onnxruntime.InferenceSession(trained / "model.onnx")
+    other = aslant.Detector(detector.spec, lambda pixels: session.run(None, {"pixels": pixels}))
+    line = [sys.executable, "-m", "aslant", "evaluate", scenes, "--model", trained, "--json"]
+    capped = subprocess.check_output(line, env={**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2"})
+    scores = [aslant.evaluate(scenes, x).map50 for x in (detector, other)]
+    assert [*scores, json.loads(capped)["map50"]] == pytest.approx([exact] * 3, abs=3)
+
+
+def test_the_best_f1_threshold_is_stored(trained):
+    with (trained / "metrics.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["map50"]]
+    best = max(rows, key=lambda row: float(row["map50"]) + float(row["map50_95"]))
+    assert aslant.load(trained).spec.min_score == pytest.approx(float(best["threshold"]), abs=1e-3)
+
+
+def test_mixed_sizes_share_a_few_compiled_shapes(trained):
+    detector, pixels = aslant.load(trained), render(512, np.random.default_rng(0))[0]
+    for height, width in np.random.default_rng(0).integers(260, 512, (20, 2)):
+        detector.predict(pixels[:height, :width])
+    assert len(detector.runtime._compiled) == 4
 
 
 def test_info(trained, command):

@@ -7,9 +7,10 @@ import aslant
 from aslant.geometry.boxes import to_corners, transform
 from aslant.labels.dataset import Sample
 from aslant.networks.matching import IGNORED
-from aslant.training.augmentation import random_view, warp_objects, warp_pixels
+from aslant.training.augmentation import in_view, random_view, warp_objects, warp_pixels
 from aslant.training.recipe import Recipe
-from aslant.training.sampling import Crops, choose_scale
+from aslant.training.sampling import Crops
+from aslant.training.survey import choose_scale
 
 SAME = np.eye(2, 3)
 
@@ -40,7 +41,9 @@ def test_pixels_and_labels_move_together(seed):
     pixels = np.zeros((300, 40_000, 3), np.uint8)
     pixels[140:150, 35_000:35_040] = 255
     matrix = random_view(np.array([35_010, 150]), Recipe(crop=128), np.random.default_rng(seed))
-    moments = cv2.moments(warp_pixels(pixels, matrix, 128)[..., 0])
+    view = left, top, width, height = in_view(matrix, 128, np.array([40_000, 300]))
+    part = pixels[top : top + height, left : left + width]
+    moments = cv2.moments(warp_pixels(part, view, matrix, 128, 0)[..., 0])
     centre = np.array([moments["m10"], moments["m01"]]) / moments["m00"] + 0.5
     assert centre == pytest.approx(transform(np.array([35_020, 145]), matrix), abs=0.05)
 
@@ -51,8 +54,7 @@ def test_a_batch_depends_on_the_seed_and_step_alone(scenes):
         Crops(data, Recipe(crop=64, **changes), 0.7)
         for changes in ({}, {"cache_gb": 0}, {"seed": 1})
     )
-    for index in range(len(data)):
-        cached.fill_cache(index)
+    cached.fill_cache()
     torch.testing.assert_close(cached[5], uncached[5])
     assert not torch.equal(cached[5].pixels, cached[6].pixels)
     assert not torch.equal(cached[5].pixels, other[5].pixels)
@@ -64,4 +66,4 @@ def test_a_batch_depends_on_the_seed_and_step_alone(scenes):
 )
 def test_the_scale_suits_the_objects(sizes, scale):
     objects = aslant.Detections.from_boxes([[0, 0, *s, 0] for s in sizes], [0] * len(sizes), ["x"])
-    assert choose_scale(aslant.Dataset("", ("x",), (Sample(None, objects),)), 320) == scale
+    assert choose_scale(aslant.Dataset("", ("x",), (Sample(objects),)), 320) == scale

@@ -40,12 +40,13 @@ def test_dota_however_it_is_typed(tmp_path, text, image):
 def test_dota_flags_spaced_names_and_background_images(tmp_path):
     put(tmp_path / "labelTxt" / "a.txt", f"{QUAD} oil tank 2\n{QUAD} 747 0\n")
     put(tmp_path / "labelTxt" / "b.txt", "")
+    put(tmp_path / "images" / "b.png")
     put(tmp_path / "images" / "c.png")
     a, b, c = aslant.read_dataset(tmp_path)
     assert (a.objects.names, a.objects.difficult.tolist()) == (["oil tank", "747"], [True, False])
-    assert (len(b.objects), len(c.objects)) == (0, 0)
+    assert (len(b.objects), b.has_labels, len(c.objects), c.has_labels) == (0, True, 0, False)
     with pytest.raises(AslantError, match="'a' but no image"):
-        a.image_path()
+        _ = a.raster
 
 
 @pytest.mark.parametrize(
@@ -108,14 +109,34 @@ def test_bad_yolo_rows_name_the_cause(tmp_path, row, message):
         yolo(tmp_path, row)
 
 
+def test_yolo_upright_and_polygon_rows(tmp_path):
+    rows = "1 0.5 0.5 0.4 0.2\n1 0.1 0.2 0.3 0.2 0.5 0.2 0.5 0.6 0.3 0.6 0.1 0.6\n"
+    boxes = yolo(tmp_path, rows)[0].objects.boxes
+    np.testing.assert_allclose(boxes, [[50, 25, 40, 10, 0], [30, 20, 40, 20, 0]], atol=1e-4)
+    assert aslant.read_dataset(tmp_path / "labels" / "train")[0].objects.names == ["ship"] * 2
+
+
 @pytest.mark.parametrize(
     ("name", "split", "images", "objects"),
-    [("hrsc", "train", 615, 1602), ("hrsc", "val", 153, 412), ("dota", None, 11, None)],
+    [
+        ("hrsc", "train", 615, 1602),
+        ("hrsc/data.yaml", "val", 153, 412),
+        ("ssdd", None, 1160, 2587),
+        ("ssdd", "test", 232, 546),
+        ("nwpu", "train", 434, 2609),
+        ("nwpu/annotations/val.json", None, 108, 700),
+        ("dior", None, 80, 4925),
+        ("dota", None, 11, 1433),
+        ("formats/hrsc", None, 1, 1),
+        ("formats/rolabelimg", None, 2, 8),
+        ("formats/label-studio", None, 24, 24),
+        ("formats/roboflow-yolov5-obb", "val", 1, 2),
+        ("formats/ucas-aod", None, 1, 2),
+    ],
 )
 def test_real_counts(real_data, name, split, images, objects):
     data = aslant.read_dataset(real_data / name, split)
-    assert len(data) == images
-    assert objects in (None, sum(len(sample.objects) for sample in data))
+    assert (len(data), sum(len(sample.objects) for sample in data)) == (images, objects)
 
 
 def some(image, classes=("=SUM(A1)", "a/b, é", "'+x"), count=30):

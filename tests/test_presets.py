@@ -7,24 +7,27 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from small import build, enliven, rendered, share_matched
+from small import build, crop, enliven, rendered, share_matched
 
 import aslant
 from aslant.evaluation.precision import score
+from aslant.inference.openvino_runtime import onnx_detector
 from aslant.inference.torch_runtime import torch_detector
+from aslant.labels.dataset import Sample
 from aslant.networks.backbones.mihe import MiheBackbone
 from aslant.networks.devices import autocast
 from aslant.networks.network import Network
 from aslant.networks.weights import load_network, save_network
 from aslant.presets import PRESETS
 from aslant.spec import Architecture, ModelSpec
+from aslant.training.export import export_onnx
 from aslant.training.learner import Learner
 from aslant.training.recipe import resolve
 from aslant.training.sampling import collate
 
 CPU = torch.device("cpu")
 GREY = np.full((96, 96, 3), 90, np.uint8)
-NOTHING = (GREY, np.zeros((0, 5)), np.zeros(0, int))
+NOTHING = crop(GREY)
 
 
 def assert_learns_something_finite(network, batch, precision="fp32"):
@@ -81,6 +84,19 @@ def test_preset_trains_saves_and_exports(preset, tmp_path, export_once):
         assert share_matched(alone, [x[0] for x in outputs], 0.05, 1e-3) > 0.95
 
 
+def assert_the_far_corner_agrees(network, images):
+    """At the default precision, where bf16 would round coordinates to steps of four pixels."""
+    pixels = np.full((1, 1024, 1024, 3), images.mean((0, 1, 2)), np.uint8)
+    pixels[0, -128:, -384:] = np.hstack(images)
+    (boxes,), (scores,) = torch_detector(network, CPU, "fp32").runtime(pixels)
+    far = boxes[(scores.max(1) > 0.3) & (boxes[:, :2].min(1) > 640)]
+    (others,), _ = onnx_detector(export_onnx(network), "auto").runtime(pixels)
+    errors = np.abs(far[:, None, :4] - others[:, :4]).max(2).min(1)
+    assert len(far) >= 4
+    assert (errors < 0.5).mean() > 0.75  # rounding may settle a tie between proposals otherwise
+    assert np.median(errors) < 0.25
+
+
 @pytest.mark.parametrize(
     ("preset", "changes"),
     [
@@ -101,7 +117,9 @@ def test_head_overfits_and_learns_the_angle_of_near_squares(preset, changes):
         learner.step(batch, step, step / 250)
     detector = torch_detector(learner.average, CPU, "fp32")
     found = [detector.predict(image, min_score=0.05) for image in batch.pixels.numpy()]
-    assert score(truth, found).map50 > 95
+    if preset in ("skynet-r18", "swift-n"):
+        assert_the_far_corner_agrees(learner.average, batch.pixels.numpy())
+    assert score(map(Sample, truth), found).map50 > 95
     turns = [
         detections.boxes[aslant.iou([box], detections.boxes).argmax(), 4] - box[4]
         for objects, detections in zip(truth, found, strict=True)
@@ -117,7 +135,7 @@ def test_head_overfits_and_learns_the_angle_of_near_squares(preset, changes):
 )
 def test_awkward_objects_give_finite_gradients(preset, precision):
     network, _ = build(preset)
-    tiny = (GREY, np.array([[40, 40, 6, 1, 0.4], [9, 9, 5, 0, 0]]), np.array([0, 1]))
+    tiny = crop(GREY, np.array([[40, 40, 6, 1, 0.4], [9, 9, 5, 0, 0]]), np.array([0, 1]))
     for crops in ([tiny, tiny], [tiny, NOTHING], [NOTHING, NOTHING]):
         assert_learns_something_finite(network, collate(crops), precision)
 
@@ -126,7 +144,7 @@ def test_awkward_objects_give_finite_gradients(preset, precision):
 def test_three_thousand_objects_make_no_tensor_of_every_pair(preset):
     rng = np.random.default_rng(0)
     boxes = rng.random((3000, 5)) * (512, 512, 10, 4, 3) + (0, 0, 6, 3, 0)
-    batch = collate([(np.zeros((512, 512, 3), np.uint8), boxes, np.zeros(3000, int))])
+    batch = collate([crop(np.zeros((512, 512, 3), np.uint8), boxes, np.zeros(3000, int))])
 
     class Largest(torch.overrides.TorchFunctionMode):
         size = 0
@@ -141,6 +159,16 @@ def test_three_thousand_objects_make_no_tensor_of_every_pair(preset):
         values = build(preset)[0].loss(*batch)
     assert values["loss_class"].isfinite()
     assert largest.size < 50e6  # every anchor against every object would be over 500 MB
+
+
+@pytest.mark.parametrize("preset", ["swift-n", "oriented-rcnn-r18", "retinanet-r18"])
+def test_what_is_not_labelled_is_not_taught_as_background(preset):
+    def loss(**coverage):
+        network = build(preset)[0]
+        return network.loss(*collate([crop(GREY, **coverage)] * 2))["loss_class"].item()
+
+    assert loss() > loss(labelled=(True, False)) > 0
+    assert loss(labelled=(False, False)) == loss(min_size=1e4) == 0
 
 
 def millions(module):

@@ -24,6 +24,18 @@ def guard(event, arguments):
 sys.addaudithook(guard)
 """
 
+# ONNX Runtime reports from native code, which the guard cannot see, unless this is set as it loads.
+WATCH_ONNX_RUNTIME = """
+import os, sys
+
+def watch(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime.capi.onnxruntime_pybind"):
+        assert os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
+        print("ONNX Runtime is silenced")
+
+sys.addaudithook(watch)
+"""
+
 
 @pytest.fixture
 def guarded(tmp_path):
@@ -53,7 +65,6 @@ def test_the_guard_catches_what_openvino_sends_when_left_alone(guarded):
     assert "socket" in guarded("import openvino, time; time.sleep(1)")[1]
 
 
-@pytest.mark.xdist_group("demo")
 def test_prediction_needs_no_torch_no_network_and_no_settings(guarded, trained, scenes, tmp_path):
     code = script(
         ["predict", scenes / "val" / "images", "--model", trained, "-o", "x.csv", "--preview=p"],
@@ -62,15 +73,16 @@ def test_prediction_needs_no_torch_no_network_and_no_settings(guarded, trained, 
     )
     process, attempts = guarded(code + "assert not {'torch', 'onnxruntime'} & set(sys.modules)")
     assert (process.returncode, attempts) == (0, ""), process.stderr
-    assert not list((tmp_path / "home").iterdir())
+    assert [path.name for path in (tmp_path / "home").glob("*/*")] == ["aslant"]  # its cache
 
 
-def test_training_and_export_use_no_network(guarded, scenes):
-    options = settings("retinanet-r18", steps=2, validations=1)
+def test_training_export_and_quantisation_use_no_network(guarded, scenes):
+    options = settings("swift-n", steps=2, validations=1)
     flags = [f"--set={key}={json.dumps(value)}" for key, value in options.items()]
-    code = script(["train", scenes, "--model=retinanet-r18", "-o", "run", *flags], ["info", "run"])
-    process, attempts = guarded(code + "assert 'onnxruntime' not in sys.modules")
+    code = script(["train", scenes, "--model=swift-n", "-o", "run", *flags], ["info", "run"])
+    process, attempts = guarded(WATCH_ONNX_RUNTIME + code)
     assert (process.returncode, attempts) == (0, ""), process.stderr
+    assert "ONNX Runtime is silenced" in process.stdout
 
 
 def test_the_hub_is_asked_for_weights_alone_and_a_refusal_stops_training(guarded, scenes):

@@ -1,11 +1,19 @@
 import json
 
+import numpy as np
 import pytest
+import shapely
 
 import aslant
 from aslant import Detections
-from aslant.evaluation.matching import align
-from aslant.evaluation.precision import score
+from aslant.evaluation import precision
+from aslant.evaluation.analysis import Errors, ap_by, difference, lengths
+from aslant.evaluation.matching import Matching, align
+from aslant.labels.dataset import Sample
+
+
+def score(truth, found):
+    return precision.score(map(Sample, truth), found)
 
 
 def squares(*xs, classes=("ship",), labels=None, **columns):
@@ -50,7 +58,7 @@ def test_names_that_do_not_match_are_not_scored_as_zero():
     with pytest.raises(aslant.AslantError, match=r"'boat'.*'ship'"):
         score([squares(0)], [squares(0, classes=("boat",))])
     with pytest.raises(aslant.AslantError, match="P1__1024"):
-        align([squares(0, image="P1.png")], [squares(0, image="P1__1024")])
+        align([Sample(squares(0, image="P1.png"))], [squares(0, image="P1__1024")])
 
 
 def test_the_official_kits_scores(real_data, command):
@@ -65,3 +73,59 @@ def test_the_official_kits_scores(real_data, command):
         assert {key: scores[key] for key in official[name]} == pytest.approx(
             official[name], abs=0.01
         )
+
+
+def test_names_that_match_in_part_are_reported(caplog):
+    truth = [Sample(squares(0, 50, classes=("ship", "car"), labels=[0, 1], image="a.png"))]
+    found = squares(0, 50, classes=("ship", "Car"), labels=[0, 1], image="a")
+    scores = precision.score(truth, align(truth, [found, squares(0, image="b")]))
+    assert scores.map50 == 50
+    for text in ("do not: 'b'", "labels have no class 'Car'", "predictions have no class 'car'"):
+        assert text in caplog.text
+
+
+@pytest.mark.parametrize(
+    "coverage",
+    [
+        {"area": shapely.box(-50, -50, 50, 50)},
+        {"unlabelled": frozenset(["ship"])},
+        {"min_size": 20},
+    ],
+)
+def test_what_was_not_labelled_is_no_false_alarm(coverage):
+    found = [squares(0, scores=[0.5]), squares(300, scores=[0.9])]
+    assert precision.score([Sample(squares(0)), Sample(squares())], found).map50 == 50
+    assert precision.score([Sample(squares(0)), Sample(squares(), **coverage)], found).map50 == 100
+
+
+def test_the_threshold_with_the_best_f1():
+    found = squares(0, 100, 500, 600, 700, 200, scores=[0.9, 0.8, 0.4, 0.3, 0.2, 0.1])
+    scores = score([squares(0, 100, 200)], [found])
+    assert (scores.threshold, scores.f1) == pytest.approx((0.6, 80))
+
+
+def test_a_breakdown_of_errors():
+    classes, turn = ("ship", "car"), np.radians(4)
+    truth = [[0, 0, 100, 20, 0], [200, 0, 10, 8, 0], [300, 0, 10, 8, 0]]
+    found = [[0, 0, 100, 20, np.pi - turn], [200, 0, 10, 8, 0], [900, 0, 10, 8, 0]]
+    matching = Matching(
+        [Sample(Detections.from_boxes(truth, [0, 1, 1], classes))],
+        [Detections.from_boxes(found, [0, 0, 1], classes, scores=[0.6, 0.9, 0.8])],
+    )
+    assert [x[2:] for x in ap_by(matching, lengths, (0, 50, 200, 900))] == [
+        (2, 0),
+        (1, 100),
+        (0, None),
+    ]
+    errors = Errors(matching, 0.5)
+    assert errors.confusion().tolist() == [[1, 0, 0], [1, 0, 1], [0, 1, 0]]
+    assert errors.angle_errors() == pytest.approx([4])
+    assert np.ravel(Errors(matching, 0.7).counts()).tolist() == [3, 2]
+
+
+def test_the_bootstrap_is_paired_and_has_the_binomial_width():
+    truth = [Sample(squares(0))] * 100
+    half, most = (Matching(truth, [squares(0)] * n + [squares()] * (100 - n)) for n in (50, 70))
+    assert difference(half, half) == (0, 0, 0)
+    # The two differ on 20 of 100 images: 20 +- 1.96 * sqrt(100 * 0.2 * 0.8)
+    assert difference(half, most) == pytest.approx((20, 12.2, 27.8), abs=1)

@@ -63,12 +63,12 @@ def test_matching_follows_the_thresholds(pairs_at_once, monkeypatch):
     def squares(*xs):
         return torch.tensor([[[x, 0, 10, 10, 0] for x in xs]], dtype=torch.float32)
 
-    objects = Targets(squares(0, 100, 200, 300), torch.tensor([[3, 4, IGNORED, 5]]))
+    objects = Targets(squares(0, 100, 200, 300), torch.tensor([[3, 4, IGNORED, 5]]), None, None)
     # IoU: 1, 0.82, 0.54, 0.11; the second object's best at 0.43; an ignored one's; 0.11 at best
     candidates = squares(0, 1, 3, 8, 104, 200, 308)
-    found = matching.match(candidates, objects, Rule(matching.upright_iou, 0.7, 0.3, 0.3))
-    assert found.labels.tolist() == [[3, 3, IGNORED, BACKGROUND, 4, IGNORED, BACKGROUND]]
-    assert found.boxes[0, 4, 0] == 100
+    boxes, labels = matching.match(candidates, objects, Rule(matching.upright_iou, 0.7, 0.3, 0.3))
+    assert labels.tolist() == [[3, 3, IGNORED, BACKGROUND, 4, IGNORED, BACKGROUND]]
+    assert boxes[0, 4, 0] == 100
 
 
 def test_sampling_caps_the_positives_and_fills_with_background():

@@ -1,5 +1,7 @@
 """The prediction pipeline, around a runtime that boxes every bright patch it is shown."""
 
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -7,7 +9,8 @@ import pytest
 import aslant
 from aslant.drawing import polygon
 from aslant.geometry.boxes import to_corners
-from aslant.inference.tiling import plan
+from aslant.inference import blocks, tiling
+from aslant.inference.tiling import plan, spans
 from aslant.spec import Architecture, ModelSpec
 
 
@@ -32,17 +35,25 @@ def scene(boxes, height=640, width=832):
     return pixels
 
 
-@pytest.mark.parametrize("size", [(1, 1), (256, 256), (257, 90), (1000, 777)])
-def test_tiles_cover_the_image_and_overlap(size):
-    covered = np.zeros(size[::-1], bool)
-    windows = plan(*size, 256)
-    for left, top, width, height in windows:
-        assert covered[top : top + height, left : left + width].shape == (height, width)
-        covered[top : top + height, left : left + width] = True
-    assert covered.all()
-    assert (np.diff(sorted({window.left for window in windows})) <= 192).all()
+@pytest.mark.parametrize("tile", [64, 256, 640, 1536])
+def test_tiles_cover_overlap_and_start_on_the_grid(tile):
+    for length in range(1, 6000, 37):
+        line = spans(length, tile, tile // 4)
+        assert (line[0].start, line[-1].end) == (0, length)
+        assert all(x.start % 32 == 0 and x.end - x.start <= tile for x in line)
+        assert all(a.end - b.start >= tile // 4 for a, b in itertools.pairwise(line))
 
 
+@pytest.mark.parametrize("access", ["tiles", "rows"])
+def test_each_pixel_is_in_little_more_than_one_block(access):
+    read = 0
+    for block in plan(50_000, 40_000, 1536, 192, access):
+        bounds = np.array([tile.bounds for tile in block.tiles])
+        read += np.prod(bounds[:, 2:].max(0) - bounds[:, :2].min(0))
+    assert 1 <= read / (50_000 * 40_000) < 1.1
+
+
+@pytest.mark.parametrize("block_side", [1, 400, 5400])
 @pytest.mark.parametrize("scale", [1, 0.6])
 @pytest.mark.parametrize(
     "boxes",
@@ -53,10 +64,12 @@ def test_tiles_cover_the_image_and_overlap(size):
         [[400, 320, 600, 30, 0.75]],
         [[400, 290, 500, 24, 0], [400, 320, 500, 24, 0]],
         [[150, 100, 140, 20, 0], [300, 100, 140, 20, 0]],
+        [[400, 320, 400, 300, 0]],
     ],
-    ids=["seam", "corner", "long", "diagonal", "side by side", "in line"],
+    ids=["seam", "corner", "long", "diagonal", "side by side", "in line", "field"],
 )
-def test_each_object_is_found_once_and_whole(boxes, scale):
+def test_each_object_is_found_once_and_whole(boxes, scale, block_side, monkeypatch):
+    monkeypatch.setattr(tiling, "_BLOCK_SIDE", block_side)
     found = detector(tile=256, scale=scale).predict(scene(boxes))
     assert len(found) == len(boxes)
     assert aslant.iou(boxes, found.boxes).max(1).min() > 0.8
@@ -76,3 +89,43 @@ def test_thresholds_and_classes():
     assert len(detector(min_score=0.95).predict(pixels, min_score=0.5, classes=["x"])) == 1
     with pytest.raises(aslant.AslantError, match="Unknown class 'y'"):
         detector().predict(pixels, classes=["y"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_scenes_through_blocks_on_disk_and_with_augmentation(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    boxes = rng.uniform((80, 80, 20, 12, 0), (1120, 920, 150, 20, 3), (80, 5))
+    boxes = boxes[aslant.nms(np.add(boxes, (0, 0, 12, 12, 0)), np.ones(80), 0)]
+    monkeypatch.setattr(tiling, "_BLOCK_SIDE", 400)
+    monkeypatch.setattr(blocks, "_BYTES_IN_MEMORY", 0)
+    for options in ({}, {"flip": True}, {"scales": (0.75, 1, 1.5)}):
+        found = detector(tile=256).predict(scene(boxes, 1000, 1200), **options)
+        assert len(found) == len(boxes)
+        assert aslant.iou(boxes, found.boxes).max(1).min() > 0.7
+
+
+def test_empty_tiles_are_not_run_and_nothing_is_found_on_a_margin():
+    calls = []
+
+    def everywhere(pixels):
+        calls.append(pixels)
+        return np.array([[[20, 100, 9, 9, 0], [200, 100, 9, 9, 0]]]), np.full((1, 2, 1), 0.9)
+
+    pixels = np.zeros((256, 1024, 3), np.uint8)
+    pixels[:, 1000:] = np.random.default_rng(0).integers(1, 255, (256, 24, 3))
+    assert not len(aslant.Detector(detector(tile=256).spec, everywhere).predict(pixels))
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize(("gsd", "side"), [(0.4, 128), (1, 256), (0.15, 64), (None, 128)])
+def test_only_a_resolution_outside_the_learnt_range_is_resampled(gsd, side):
+    seen = []
+    spec = detector(gsd=(0.3, 0.5), scale=0.5).spec
+    watching = aslant.Detector(
+        spec, lambda x: seen.append((x[0, 0] != 114).all(1).sum()) or patches(x)
+    )
+    found = watching.predict(scene([[99, 99, 80, 40, 0]], 256, 256), gsd=gsd)
+    assert seen == [side]
+    assert found.on_ground.length_m[0] == pytest.approx(80 * (gsd or np.nan), 0.06, nan_ok=True)
+    with pytest.raises(aslant.AslantError, match="10 m pixels"):
+        watching.predict(scene([]), gsd=10)

@@ -3,31 +3,41 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import patch
 
+import numpy as np
 import pytest
 import timm
 import torch
+from maps import geotiff
 from safetensors.torch import load_file, save_file
 from small import build, rendered, settings
 
 import aslant
 from aslant import AslantError
+from aslant.imagery.raster import Raster
+from aslant.model_files import read_spec
+from aslant.synthetic import render
 from aslant.training import loop, runs
 from aslant.training.learner import Learner, rate_factor
 from aslant.training.muon import orthogonalise
 from aslant.training.recipe import Recipe, overlay, resolve
 from aslant.training.run_folder import RunFolder
+from aslant.training.sampling import Crops
 
 
 @pytest.fixture
 def train(scenes, monkeypatch):
     """Trains a small network. Its export, which has tests of its own, is an empty file."""
-    monkeypatch.setattr(runs, "export_onnx", lambda network, path: path.touch())
+    monkeypatch.setattr(runs, "export_onnx", lambda network: b"")
 
-    def call(output, preset="mihe-t", model=None, **changes):
-        options = overlay(settings(preset, steps=6, validations=1, device="cpu"), changes)
-        return aslant.train(scenes, model or preset, output, **options)
+    def call(output, preset="mihe-t", model=None, data=scenes, **changes):
+        options = overlay(
+            settings(preset, steps=6, validations=1, device="cpu", int8=False), changes
+        )
+        return aslant.train(data, model or preset, output, **options)
 
     return call
 
@@ -44,13 +54,13 @@ def interrupt(train, folder, monkeypatch, **changes):
             raise KeyboardInterrupt
         return step(self, batch, number, progress)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Learner, "step", fourth_fails)
+    with monkeypatch.context() as patched:
+        patched.setattr(Learner, "step", fourth_fails)
         with pytest.raises(KeyboardInterrupt):
             train(folder, checkpoint_seconds=0, **changes)
 
 
-@pytest.mark.parametrize("preset", ["mihe-t", "skynet-r18", "retinanet-r50"])
+@pytest.mark.parametrize("preset", ["swift-n", "mihe-t", "skynet-r18", "retinanet-r50"])
 def test_a_seed_repeats_a_run_even_through_an_interruption(preset, train, tmp_path, monkeypatch):
     whole = weights(train(tmp_path / "whole", preset))
     interrupt(train, tmp_path / "broken", monkeypatch, preset=preset)
@@ -151,6 +161,34 @@ def test_without_its_pretrained_weights_training_stops(train, tmp_path, backbone
     save_file({"x": torch.zeros(1)}, tmp_path / "foreign.safetensors")
     with pytest.raises(AslantError, match=f"Cannot get pretrained weights.*{name}"):
         train(tmp_path / "run", "skynet-r18", backbone=backbone, pretrained=tmp_path / name)
+
+
+def test_several_sets_merge_under_a_class_map_with_their_own_scales(train, scenes, tmp_path):
+    aslant.convert(scenes, tmp_path / "other", "yolo", class_map={"ship": "boat", "barge": "raft"})
+    (tmp_path / "r.toml").write_text(
+        '[class_map]\nboat = "ship"\n[sources.other]\nscale = 0.5\nclasses = ["ship", "raft"]\n'
+    )
+    seen = []
+    with patch.object(runs, "Crops", side_effect=lambda *x: seen.append(x[0]) or Crops(*x)):
+        data = [scenes, tmp_path / "other"]
+        run = train(tmp_path / "run", "swift-n", data=data, recipe=tmp_path / "r.toml", scale=1)
+    assert read_spec(run / "best.safetensors").classes == ("barge", "ship", "raft")
+    assert {(x.scale, *x.unlabelled) for x in seen[0]} == {(None, "raft"), (0.5, "barge")}
+    with pytest.raises(AslantError, match="Unknown source 'other'"):
+        train(tmp_path / "again", recipe=tmp_path / "r.toml")
+
+
+@pytest.mark.parametrize("preset", ["swift-n", "skynet-r18"])
+@pytest.mark.parametrize(("count", "bands"), [(1, ("grey",)), (6, tuple("123456"))])
+def test_one_deep_scene_with_a_layer_over_it(train, tmp_path, preset, count, bands):
+    pixels, objects = render(320, np.random.default_rng(0))
+    scene = geotiff(tmp_path / "scene.tif", np.tile(pixels, 2)[..., :count] * np.uint16(9))
+    aslant.write(replace(objects, raster=Raster(scene), image=scene.name), tmp_path / "mine.gpkg")
+    run = train(tmp_path / "run", preset, data=tmp_path / "mine.gpkg")
+    spec = read_spec(run / "best.safetensors")
+    assert spec.bands == bands
+    assert spec.gsd == pytest.approx((0.5, 0.5), rel=1e-3)
+    assert len(aslant.load(run / "best.safetensors").predict(scene, min_score=0))
 
 
 def test_a_step_with_a_bad_gradient_changes_no_weight():

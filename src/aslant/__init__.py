@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 from aslant.errors import AslantError
 
 if TYPE_CHECKING:
-    from aslant.api import evaluate, export, info, load, train
+    from aslant.api.data import check, convert, write
+    from aslant.api.models import export, info, load, train
+    from aslant.api.predicting import predict
+    from aslant.api.scoring import compare, evaluate
     from aslant.evaluation.precision import Scores
     from aslant.geometry.overlap import iou, nms
     from aslant.inference.detector import Detector
     from aslant.labels.dataset import Dataset
     from aslant.labels.detections import Detections
-    from aslant.labels.formats import read_dataset, read_predictions, write
+    from aslant.labels.reading import read_dataset, read_predictions
 
 __version__ = "0.1.0"
 
@@ -22,12 +25,16 @@ __all__ = [
     "Detections",
     "Detector",
     "Scores",
+    "check",
+    "compare",
+    "convert",
     "evaluate",
     "export",
     "info",
     "iou",
     "load",
     "nms",
+    "predict",
     "read_dataset",
     "read_predictions",
     "train",
@@ -36,13 +43,16 @@ __all__ = [
 
 # Each name is imported on first use, so that `aslant --help` loads none of them.
 _MODULES = {
-    "api": ("evaluate", "export", "info", "load", "train"),
+    "api.data": ("check", "convert", "write"),
+    "api.models": ("export", "info", "load", "train"),
+    "api.predicting": ("predict",),
+    "api.scoring": ("compare", "evaluate"),
     "evaluation.precision": ("Scores",),
     "geometry.overlap": ("iou", "nms"),
     "inference.detector": ("Detector",),
     "labels.dataset": ("Dataset",),
     "labels.detections": ("Detections",),
-    "labels.formats": ("read_dataset", "read_predictions", "write"),
+    "labels.reading": ("read_dataset", "read_predictions"),
 }
 
 

@@ -2,13 +2,16 @@
 
 import colorsys
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
+from aslant.errors import AslantError
 from aslant.files import write_bytes
 from aslant.geometry.boxes import Floats, Ints
-from aslant.imagery.raster import Pixels
+from aslant.imagery.decoding import Window
+from aslant.imagery.raster import BLANK, Pixels
 
 _SUBPIXEL_BITS = 4
 _SHORTEST_CAPTIONED = 40  # pixels; captions would bury smaller objects
@@ -24,14 +27,18 @@ def polygon(corners: Floats) -> tuple[np.typing.NDArray[np.int32], int]:
     return np.round((corners - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32), _SUBPIXEL_BITS
 
 
+def outline(canvas: Pixels, corners: Floats, ink: tuple[int, ...], thickness: int) -> None:
+    points, shift = polygon(corners.clip(-1e5, 1e5))
+    cv2.polylines(canvas, [points], True, ink, thickness, cv2.LINE_AA, shift)
+
+
 def draw(pixels: Pixels, corners: Floats, labels: Ints, captions: list[str]) -> Pixels:
     """A copy of RGB pixels with `(N, 4, 2)` outlines, coloured by label."""
     canvas = np.array(pixels, order="C")
     for quad, label, caption in zip(corners, labels, captions, strict=True):
         ink = colour(int(label))
         large = np.ptp(quad, axis=0).max() >= _SHORTEST_CAPTIONED
-        points, shift = polygon(quad)
-        cv2.polylines(canvas, [points], True, ink, 2 if large else 1, cv2.LINE_AA, shift)
+        outline(canvas, quad, ink, 2 if large else 1)
         if large:
             font = cv2.FONT_HERSHEY_SIMPLEX
             (width, height), base = cv2.getTextSize(caption, font, 0.45, 1)
@@ -42,7 +49,25 @@ def draw(pixels: Pixels, corners: Floats, labels: Ints, captions: list[str]) -> 
     return canvas
 
 
+def blank_outside(pixels: Pixels, area: Any, window: Window) -> Pixels:
+    """A window's pixels, at any scale, with no data outside a Shapely shape in image pixels."""
+    import rasterio.features
+
+    height, width, _ = pixels.shape
+    frame = rasterio.Affine(
+        window.width / width, 0, window.left, 0, window.height / height, window.top
+    )
+    outside = rasterio.features.geometry_mask([area], (height, width), frame) if area.area else True
+    return np.where(np.atleast_3d(outside), np.uint8(BLANK), pixels)
+
+
+def encode(pixels: Pixels, suffix: str, quality: int = 92) -> bytes:
+    """RGB or grey pixels in the format that a suffix names."""
+    if not cv2.haveImageWriter(suffix):
+        raise AslantError(f"Cannot write a picture as {suffix!r}. End its name in .jpg or .png.")
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality] if suffix == ".jpg" else []
+    return cv2.imencode(suffix, pixels[..., ::-1], options)[1].tobytes()
+
+
 def save_picture(pixels: Pixels, path: Path) -> None:
-    """Write RGB pixels in the format that the suffix names."""
-    _, data = cv2.imencode(path.suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
-    write_bytes(path, data.tobytes())
+    write_bytes(path, encode(pixels, path.suffix))

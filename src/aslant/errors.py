@@ -8,6 +8,12 @@ class AslantError(ValueError):
     """Bad input or settings. The message names the file or value, and the remedy."""
 
 
+def few(names: Iterable[str]) -> str:
+    """The first of some names, for a message."""
+    listed = sorted(names)
+    return ", ".join(map(repr, listed[:5])) + (", ..." if len(listed) > 5 else "")
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> AslantError:
     """An error for a name that is not among `choices`, with the nearest one if it looks a typo."""
     known = sorted(choices)

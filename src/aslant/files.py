@@ -1,7 +1,9 @@
 """Reading text and writing outputs atomically."""
 
+import glob
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,10 +15,16 @@ PathLike = str | os.PathLike[str]
 MAX_TEXT_BYTES = 2**30
 
 
-def read_text(path: Path) -> str:
-    """The UTF-8 text of a file, without a byte-order mark and with newlines as `\\n`."""
+def check_size(path: Path) -> None:
+    if not path.is_file():
+        raise AslantError(f"{path} is not a file.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise AslantError(f"{path} is over the limit of 1 GiB for a text file. Split it.")
+
+
+def read_text(path: Path) -> str:
+    """The UTF-8 text of a file, without a byte-order mark and with newlines as `\\n`."""
+    check_size(path)
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -26,13 +34,24 @@ def read_text(path: Path) -> str:
     return text
 
 
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
+
+
+def clear_drafts(path: Path) -> None:
+    """Remove what killed runs left of `path`. The caller must hold the lock on it."""
+    pattern = f".{glob.escape(path.name)}.*.draft"
+    for draft in [*path.parent.glob(pattern), *path.glob(".Task1_*.draft")]:
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft path that takes the place of `path` once the block ends without an error."""
     if path.is_dir():
         raise AslantError(f"{path} is a folder. Give the name of a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
+    draft = _draft_of(path)
     try:
         yield draft
         with draft.open("rb+") as written:
@@ -40,6 +59,26 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a draft folder that becomes `path` once the block ends without an error.
+
+    A folder that holds anything is never replaced: someone may have corrected the labels in it.
+    """
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise AslantError(f"{path} already exists. Give the name of a new or empty folder.")
+    path = path.resolve()
+    draft = _draft_of(path)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if path.exists():
+            path.rmdir()
+        draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def write_bytes(path: Path, data: bytes) -> None:

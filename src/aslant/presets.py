@@ -60,6 +60,7 @@ _SWIFT: Settings = {
     "tile": 1536,
     "overlap": 0.125,
     "nms_iou": 0.3,
+    "black_margin": 0.3,
     "int8": True,
 }
 

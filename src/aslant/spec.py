@@ -87,8 +87,10 @@ class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
     architecture: Architecture
     classes: Annotated[tuple[str, ...], Meta(min_length=1)]
-    bands: tuple[str, ...] = ("red", "green", "blue")
+    # Those three, "grey", or band numbers counted from 1
+    bands: Annotated[tuple[str, ...], Meta(min_length=1, max_length=64)] = ("red", "green", "blue")
     scale: Scale = 1.0  # imagery is resampled by this before the network sees it
+    gsd: tuple[float, float] | None = None  # metres a pixel that it knows at that scale, if stated
     tile: Side = 1024  # the largest input, in resampled pixels
     overlap: Overlap = 0.25  # of neighbouring tiles, as a share of `tile`
     fixed_tile: bool = False  # the backbone takes no other size

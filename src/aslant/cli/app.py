@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 import aslant
+from aslant.cli.check import check
+from aslant.cli.convert import convert
 from aslant.cli.demo import demo
 from aslant.cli.evaluate import evaluate
 from aslant.cli.export import export
@@ -24,7 +26,7 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
-for _command in (demo, predict, train, evaluate, export, info):
+for _command in (demo, predict, train, evaluate, export, check, convert, info):
     app.command(_command)
 
 

@@ -7,23 +7,21 @@ from aslant.cli.evaluate import print_scores
 from aslant.cli.options import Output
 from aslant.cli.predict import predict
 
-# MIHE-Net cut down until it learns in a minute, with no weights to download.
+# Swift cut down until it learns in half a minute
 _SMALL: dict[str, Any] = {
-    "stem_width": 8,
-    "stage_widths": (32, 48, 64, 64),
-    "stage_blocks": (1, 1, 1, 1),
+    "stage_widths": (16, 32, 48, 48),
+    "stage_blocks": (0, 1, 1, 1),
     "neck_width": 32,
-    "roi_width": 128,
     "crop": 128,
-    "tile": 256,
-    "batch": 8,
-    "learning_rate": 4e-3,
+    "tile": 512,
+    "overlap": 0.25,
+    "learning_rate": 8e-3,
     "warmup": 20,
     "validations": 2,
 }
 
 
-def demo(*, output: Output = Path("aslant-demo"), steps: int = 400) -> None:
+def demo(*, output: Output = Path("aslant-demo"), steps: int = 600) -> None:
     """Train a small model on rendered scenes, score it, and draw what it finds in a new one.
 
     Args:
@@ -38,11 +36,14 @@ def demo(*, output: Output = Path("aslant-demo"), steps: int = 400) -> None:
         write_scenes(data / "val", count=16, size=256, seed=2)
         write_scenes(data / "test", count=1, size=640, seed=3)
         run = output / "run"
-        aslant.train(data, "mihe-t", run, resume=True, scale=1.0, steps=steps, **_SMALL)
+        aslant.train(data, "swift-n", run, resume=True, scale=1.0, steps=steps, **_SMALL)
         print("Scores on synthetic scenes, which say nothing about real imagery:")
         print_scores(aslant.evaluate(data, run))
         print("\nFound in a new scene:")
         predict(
-            data / "test" / "images", model=str(run), output=output / "found.csv", preview=output
+            str(data / "test" / "images"),
+            model=str(run),
+            output=output / "found.csv",
+            preview=output,
         )
     print(f"\nSee {output / 'scene-0.png.preview.jpg'} and {output / 'found.csv'}")

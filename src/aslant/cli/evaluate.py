@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import aslant
-from aslant.cli.options import Device, Json, Precision, Scale, print_table
+from aslant.cli.options import READING, RUNNING, Json, Reading, Running, print_table
 
 
 def print_scores(scores: "aslant.Scores") -> None:
@@ -20,25 +20,40 @@ def evaluate(
     data: Path,
     /,
     *,
-    model: str | None = None,
-    predictions: Path | None = None,
+    model: list[str] | None = None,
+    predictions: list[Path] | None = None,
     split: str | None = None,
     as_json: Json = False,
-    scale: Scale = None,
-    device: Device = "cpu",
-    precision: Precision = "auto",
+    report: Path | None = None,
+    recipe: Path | None = None,
+    reading: Reading = READING,
+    running: Running = RUNNING,
 ) -> None:
-    """Score a model or its predictions by the DOTA protocol.
+    """Score a model or its predictions by the DOTA protocol. Given two, compare them.
 
     Args:
-        data: A DOTA or YOLO-OBB data set. For predictions, a labelTxt folder is enough.
+        data: A data set's folder, its data.yaml, or a label file.
         model: A run folder, an .onnx file or a .safetensors file.
-        predictions: A folder of Task1_<class>.txt files, or a CSV file from 'aslant predict'.
+        predictions: A folder of Task1_<class>.txt files, or another output of 'aslant predict'.
         split: By default val, or everything where the data has no splits.
+        report: Also write this .html page, which explains the scores.
+        recipe: Read the data with this recipe's class map and sources.
     """
-    detector = aslant.load(model, device=device, precision=precision) if model else None
-    scores = aslant.evaluate(data, detector, predictions=predictions, split=split, scale=scale)
+    from aslant.api.scoring import judge
+
+    options = {"split": split, "report": report, "recipe": recipe, "source": reading.keywords()}
+    scores, gap = judge(data, model or [], predictions or [], **options | running.keywords())
     if as_json:
-        print(json.dumps(scores.to_dict(), indent=2))
-    else:
-        print_scores(scores)
+        first, *second = (x.to_dict() for x in scores)
+        both = {"first": first, "second": second[0], "difference": gap._asdict()} if gap else None
+        print(json.dumps(both or first, indent=2))
+        return
+    for name, own in zip([*(model or []), *(predictions or [])], scores, strict=True):
+        print(f"{name}\n" if gap else "", end="")
+        print_scores(own)
+        print(f"Best F1 {own.f1:.2f}, from a score of {own.threshold:.3f}" + "\n" * bool(gap))
+    if gap:
+        print(
+            f"AP50 of the second less the first: {gap.map50:+.2f}, "
+            f"95 % interval {gap.low:+.2f} to {gap.high:+.2f}"
+        )

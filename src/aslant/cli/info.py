@@ -23,7 +23,7 @@ def info(model: str | None = None, /, *, as_json: Json = False) -> None:
         facts = aslant.info(model)
         shown = {**facts, "architecture": [facts["architecture"][part] for part in _PARTS]}
         rows = [
-            [key, ", ".join(value) if isinstance(value, list | tuple) else str(value)]
+            [key, ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)]
             for key, value in shown.items()
         ]
     if as_json:

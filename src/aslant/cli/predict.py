@@ -1,59 +1,59 @@
-from collections import Counter
-from collections.abc import Iterator
+import sys
 from pathlib import Path
 
 import aslant
-from aslant.cli.options import Device, Output, Precision, Scale, print_table
+from aslant.cli.options import RUNNING, Output, Running, listed, print_table
+
+_SOME_FAILED = 1
 
 
 def predict(
-    *images: Path,
+    *images: str,
     model: str,
     output: Output,
     format: str | None = None,
     min_score: float | None = None,
     classes: str | None = None,
-    scale: Scale = None,
+    within: Path | None = None,
+    zones: Path | None = None,
+    zone_field: str | None = None,
+    merge: bool = False,
     preview: Path | None = None,
-    device: Device = "cpu",
-    precision: Precision = "auto",
-) -> None:
+    cluster: str | None = None,
+    running: Running = RUNNING,
+) -> int:
     """Find objects in images, write them to a file, and print a count for each class.
 
     Args:
-        images: Image files, or folders of them.
+        images: Image files, folders of them, or URLs.
         model: A run folder, an .onnx file or a .safetensors file.
-        output: A .csv file, or a folder with --format dota.
-        format: csv or dota. By default the output's suffix decides.
+        output: A .gpkg, .geojson, .fgb, .shp, .csv or .html file, or a folder with --format.
+        format: dota, dota-labels, yolo, coco, labelme or label-studio, for a folder.
         min_score: By default the model's own threshold, or 0.01 for dota.
         classes: Only these, separated by commas.
+        within: A polygon layer; only that ground is read.
+        zones: A polygon layer; each object gets its zone, and OUTPUT-zones.csv the counts.
+        zone_field: The field that names a zone.
+        merge: Count an object once where the images overlap.
         preview: Also draw each image's objects into this folder.
+        cluster: The address of a Dask scheduler whose workers do the work.
     """
-    from aslant.evaluation.precision import LOWEST_SCORE
-    from aslant.imagery.raster import Raster, find_images
-    from aslant.labels.formats import output_format
-    from aslant.progress import track
-    from aslant.reports.preview import save_preview
-
-    paths = find_images(images)
-    format = output_format(output, format)
-    if output.exists() and any(map(output.samefile, paths)):
-        raise aslant.AslantError(f"The output {output} is one of the images. Give another name.")
-    detector = aslant.load(model, device=device, precision=precision)
-    shown = detector.spec.min_score if min_score is None else min_score
-    lowest = LOWEST_SCORE if min_score is None and format == "dota" else shown
-    wanted = [name.strip() for name in classes.split(",")] if classes else detector.classes
-    counts = Counter(dict.fromkeys(wanted, 0))
-
-    def results() -> Iterator[aslant.Detections]:
-        for path in track(paths, "Predicting"):
-            raster = Raster(path)
-            found = detector.predict(raster, min_score=lowest, classes=wanted, scale=scale)
-            sure = found[found.scores >= shown]
-            counts.update(sure.names)
-            if preview:
-                save_preview(raster, sure, preview / f"{path.name}.preview.jpg")
-            yield found
-
-    aslant.write(results(), output, format)
-    print_table([name, str(count)] for name, count in counts.items())
+    summary = aslant.predict(
+        images,
+        model,
+        output,
+        format=format,
+        min_score=min_score,
+        classes=listed(classes, str, "--classes"),
+        within=within,
+        zones=zones,
+        zone_field=zone_field,
+        merge=merge,
+        preview=preview,
+        cluster=cluster,
+        **running.keywords(),
+    )
+    print_table(summary.counts.items())
+    if summary.failures:
+        print(f"Error: {len(summary.failures)} of the images were left out.", file=sys.stderr)
+    return _SOME_FAILED if summary.failures else 0

@@ -5,18 +5,12 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import aslant
-from aslant.cli.options import Output
-
-
-def _parse(assignment: str) -> tuple[str, Any]:
-    """`key=value`, where the value is TOML but needs no quotes or brackets."""
-    key, equals, text = assignment.partition("=")
-    if not equals:
-        raise aslant.AslantError(f"--set takes key=value, not {assignment!r}.")
-    return key.strip().replace("-", "_"), _value(text.strip())
+from aslant.cli.options import READING, Output, Reading, assigned, listed
+from aslant.presets import DEFAULT
 
 
 def _value(text: str) -> Any:
+    """A TOML value, which here needs no quotes or brackets."""
     try:
         return tomllib.loads(f"v = {text.lower() if text in ('True', 'False') else text}")["v"]
     except tomllib.TOMLDecodeError:
@@ -26,28 +20,29 @@ def _value(text: str) -> Any:
 
 
 def train(
-    data: Path,
-    /,
-    *,
-    model: str,
+    *data: Path,
+    model: str = DEFAULT,
     output: Output,
     time: str | None = None,
     epochs: float | None = None,
     scale: float | None = None,
+    bands: str | None = None,
     recipe: Path | None = None,
     assignments: Annotated[list[str] | None, Parameter(name="--set")] = None,
     device: str | None = None,
     resume: bool = False,
+    reading: Reading = READING,
 ) -> None:
     """Train a model, and export it.
 
     Args:
-        data: A DOTA or YOLO-OBB data set.
+        data: One data set or more: a folder, a data.yaml, or a label file.
         model: A preset (see 'aslant info'), or a run folder or .safetensors file to go on from.
         output: The folder for the run.
         time: Fit the whole run into this time, such as 30m or 1h30m.
         epochs: Or train for this many passes over the data.
         scale: Resample the images by this. By default it is chosen from the objects' sizes.
+        bands: The bands to use, counted from 1, such as 3,2,1 or 1,2,3,4.
         recipe: A TOML file of settings.
         assignments: One setting as key=value; may be repeated.
         device: cpu, cuda, cuda:N or mps. By default, an accelerator if there is one.
@@ -55,7 +50,12 @@ def train(
     """
     from aslant.training.recipe import overlay, resolve
 
+    pairs = assigned(assignments, "--set")
     flags = {"time": time, "epochs": epochs, "scale": scale, "device": device}
-    settings = overlay(dict(map(_parse, assignments or ())), flags)
+    settings = {key.replace("-", "_"): _value(text) for key, text in pairs.items()}
+    settings = overlay(settings, flags | {"bands": listed(bands, int, "--bands")})
     resolve(settings)  # keeps `--set model=...` and the like from reaching the call below
-    print(aslant.train(data, model, output, recipe=recipe, resume=resume, **settings))
+    source = reading.keywords()
+    print(
+        aslant.train(data, model, output, recipe=recipe, source=source, resume=resume, **settings)
+    )

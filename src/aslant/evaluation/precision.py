@@ -1,7 +1,6 @@
 """Average precision."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
@@ -9,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from aslant.errors import AslantError
-from aslant.evaluation.matching import Matches, match
+from aslant.evaluation.matching import Matching
+from aslant.geometry.boxes import Flags, Floats
+from aslant.labels.dataset import Sample
 from aslant.labels.detections import Detections
 
 LOWEST_SCORE = 0.01  # AP needs the weak detections too
 
 _THRESHOLDS = [percent / 100 for percent in range(50, 100, 5)]
 _VOC07_RECALLS = np.arange(0, 1.1, 0.1)  # as the official kit has them, rounding included
-
-_log = logging.getLogger(__name__)
+_KINDS = "ap50_voc07", "ap50", "ap75", "ap50_95"
 
 
 @dataclass(frozen=True)
@@ -40,41 +40,59 @@ class Scores:
     map50: float
     map75: float
     map50_95: float
+    threshold: float  # the score from which F1 is highest
+    f1: float
     classes: dict[str, ClassScores]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
 
-def average_precision(matches: Matches, threshold: float) -> tuple[float, float]:
-    """The VOC07 and the VOC12 AP, in percent, for overlaps above `threshold`."""
-    true = matches.outcomes(threshold)
-    hits = np.cumsum(true)
-    precision = hits / np.arange(1, len(hits) + 1)
-    envelope = np.maximum.accumulate(precision[::-1])[::-1]
-    reached = np.searchsorted(hits / matches.positives, _VOC07_RECALLS)
-    voc07 = np.append(envelope, 0)[reached].mean()
-    return 100 * float(voc07), 100 * float(envelope[true].sum()) / matches.positives
+def curve(true: Floats | Flags, counts: Floats | Flags, positives: float) -> tuple[Floats, Floats]:
+    """Recall and the precision envelope after each detection. Flags may be weights instead."""
+    hits = np.cumsum(true, dtype=np.float64)
+    precision = hits / np.maximum(np.cumsum(counts, dtype=np.float64), 1)
+    return hits / positives, np.maximum.accumulate(precision[::-1])[::-1]
 
 
-def score(truth: Sequence[Detections], found: Sequence[Detections]) -> Scores:
-    """Score the detections of some images against the same images' objects."""
-    classes = {}
-    for name, matches in match(truth, found).items():
-        if matches.positives:
-            voc07, voc12 = zip(*(average_precision(matches, t) for t in _THRESHOLDS), strict=True)
-            at75 = voc12[_THRESHOLDS.index(0.75)]
-            counts = matches.positives, len(matches.iou)
-            classes[name] = ClassScores(voc07[0], voc12[0], at75, fmean(voc12), *counts)
-        elif len(matches.iou):
-            _log.warning("No object is labelled %r, so its detections are not scored.", name)
-    if not classes:
+def area_under(recall: Floats, envelope: Floats) -> float:
+    """The VOC12 AP, in percent."""
+    return 100 * float((np.diff(recall, prepend=0) * envelope).sum())
+
+
+def best_threshold(matching: Matching) -> tuple[float, float]:
+    """The score from which F1 at IoU 0.5, over all classes, is highest; and that F1 in percent."""
+    true, counts = matching.outcomes(0.5)
+    counts &= np.isin(matching.detections.labels, list(matching.by_class))
+    scores = np.append(matching.detections.scores[counts], 0)
+    if not true.any():
+        return 0.5, 0.0
+    positives = (~matching.objects.difficult).sum()
+    f1 = 2 * np.cumsum(true[counts]) / (positives + np.arange(1, len(scores)))
+    last = int((f1 * np.append(scores[1:-1] < scores[:-2], True)).argmax())  # ties stay together
+    return float(scores[last : last + 2].mean()), 100 * float(f1[last])
+
+
+def summarise(matching: Matching) -> Scores:
+    if not matching.by_class:
         raise AslantError("The labels hold no objects to score against. Check the split.")
-    rows = classes.values()
-    return Scores(
-        fmean(row.ap50_voc07 for row in rows),
-        fmean(row.ap50 for row in rows),
-        fmean(row.ap75 for row in rows),
-        fmean(row.ap50_95 for row in rows),
-        classes,
-    )
+    outcomes = list(map(matching.outcomes, _THRESHOLDS))
+    positives = np.bincount(matching.objects.labels[~matching.objects.difficult])
+    classes = {}
+    for label, rows in matching.by_class.items():
+        curves = [curve(true[rows], counts[rows], positives[label]) for true, counts in outcomes]
+        areas = [area_under(*points) for points in curves]
+        recall, envelope = curves[0]
+        voc07 = 100 * float(np.append(envelope, 0)[np.searchsorted(recall, _VOC07_RECALLS)].mean())
+        classes[matching.classes[label]] = ClassScores(
+            *(voc07, areas[0], areas[_THRESHOLDS.index(0.75)], fmean(areas)),
+            objects=int(positives[label]),
+            detections=len(rows),
+        )
+    means = (fmean(getattr(x, key) for x in classes.values()) for key in _KINDS)
+    return Scores(*means, *best_threshold(matching), classes)  # type: ignore[arg-type, call-arg]
+
+
+def score(truth: Iterable[Sample], found: Sequence[Detections]) -> Scores:
+    """Score the detections of some images against the same images' objects."""
+    return summarise(Matching(truth, found))

@@ -1,145 +1,220 @@
-"""Windows of an image, from a file or an array."""
+"""An image as a model sees it: chosen bands, as bytes, in windows, at any scale."""
 
-import warnings
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from aslant.errors import AslantError
-from aslant.files import PathLike
+from aslant.geometry.boxes import Floats
+from aslant.imagery.bands import RGB, choose_bands
+from aslant.imagery.decoding import Decoder, Header, Source, Window, decoder, read_header
+from aslant.imagery.georeference import NOWHERE, Georeference, OnGround
+from aslant.imagery.sources import file_name, open_raster
+from aslant.imagery.stretch import Stretch, Values
 
 Pixels = NDArray[np.uint8]
 
-BLANK = 114  # the grey beyond an image's edge, in training and in prediction
+BLANK = 114  # the grey where there is no data, in training and in prediction
+GRID = 32  # windows that start on multiples of this, in resampled pixels, resample alike
 
-_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp")
-IMAGE_SUFFIXES = (*_PHOTO_SUFFIXES, ".tif", ".tiff")
-# Named, because GDAL goes by content, and a VRT under another suffix could cause a connection.
-_DRIVERS = ("GTiff", "JPEG", "PNG", "BMP")
-
-
-class Window(NamedTuple):
-    left: int
-    top: int
-    width: int
-    height: int
+_VALUES_AT_ONCE = 2**23
+_SAMPLE_GRID, _SAMPLE_SIDE = 12, 96
+_ENOUGH_SAMPLES = 20_000
+_SPECKLE = np.ones((5, 5), np.uint8)
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+def source_step(scale: float) -> int:
+    """How many of the image's pixels make `GRID` resampled ones. Scales are rounded to fit."""
+    return max(1, round(GRID / scale))
 
 
-def find_images(sources: Iterable[PathLike]) -> list[Path]:
-    """The given files, and the images directly inside the given folders in name order."""
-    found: dict[str, Path] = {}
-    for source in map(Path, sources):
-        if not source.exists():
-            raise AslantError(f"{source} does not exist. Give an image or a folder of images.")
-        inside = sorted(filter(is_image, source.iterdir())) if source.is_dir() else [source]
-        if not inside:
-            raise AslantError(f"{source} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
-        for path in inside:
-            if not found.setdefault(path.name, path).samefile(path):
-                raise AslantError(
-                    f"{found[path.name]} and {path} have one name, so their results could not be "
-                    "told apart. Predict them in separate runs."
-                )
-    if not found:
-        raise AslantError("Give at least one image or folder of images.")
-    return list(found.values())
+def exact_scale(scale: float) -> float:
+    return GRID / source_step(scale)
 
 
-def _open(path: Path) -> Any:
-    import rasterio.errors  # a fifth of a second that predicting on photos need not pay
-    import rasterio.io
-
-    try:
-        with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-            return rasterio.io.DatasetReader(path, driver=list(_DRIVERS))
-    except rasterio.errors.RasterioIOError as error:
-        raise AslantError(f"Cannot read {path} as an image: {error}") from None
-
-
-def image_size(path: Path) -> tuple[int, int]:
-    """The upright width and height, without decoding the pixels."""
-    with _open(path) as file:
-        turned = file.driver == "JPEG" and file.tags().get("EXIF_Orientation") in set("5678")
-        return (file.height, file.width) if turned else (file.width, file.height)
+def _resample(pixels: Pixels, scale: float) -> Pixels:
+    if scale == 1:
+        return pixels
+    height, width, bands = pixels.shape
+    method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+    across, down = max(scale, 1 / width), max(scale, 1 / height)
+    parts = [  # OpenCV averages four bands at most
+        np.atleast_3d(cv2.resize(pixels[..., i : i + 4], None, None, across, down, method))
+        for i in range(0, bands, 4)
+    ]
+    return parts[0] if len(parts) == 1 else np.dstack(parts)
 
 
-def _require_bytes(name: str, dtype: object, bands: int) -> None:
-    if dtype != "uint8" or not 1 <= bands <= 4:
-        raise AslantError(
-            f"{name} has {bands} bands of {dtype}, and Aslant reads 8-bit grey or RGB. "
-            "Convert it, for example with gdal_translate -ot Byte -scale -b 1 -b 2 -b 3."
-        )
-
-
-def _as_rgb(pixels: Pixels) -> Pixels:
-    """Grey, or RGB, each with or without alpha, as RGB."""
-    return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)
-
-
-def _decode_photo(path: Path) -> Pixels:
-    data = np.fromfile(path, np.uint8)
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH  # also turns it upright by its EXIF tag
-    pixels = cv2.imdecode(data, flags) if len(data) else None
-    if pixels is None:
-        raise AslantError(f"Cannot read {path} as an image: it is damaged or cut short.")
-    return np.asarray(pixels)
-
-
+@dataclass(frozen=True, eq=False)
 class Raster:
-    """An 8-bit image read as RGB. Photos are decoded whole, and TIFFs a window at a time."""
+    """A file, URL or HxWxC array. It holds no pixels and no open file, so it can go anywhere."""
 
-    def __init__(self, source: PathLike | NDArray[Any]) -> None:
-        self._file = None
-        self.name = "" if isinstance(source, np.ndarray) else Path(source).name
-        if isinstance(source, np.ndarray):
-            pixels = source
-        elif not Path(source).is_file():
-            raise AslantError(f"{source} is not a file. Give the path of an image.")
-        elif Path(source).suffix.lower() in _PHOTO_SUFFIXES:
-            pixels = _decode_photo(Path(source))
-        else:
-            self._file = file = _open(Path(source))
-            _require_bytes(str(source), file.dtypes[0], file.count)
-            self.width, self.height = int(file.width), int(file.height)
-            return
-        if pixels.ndim not in (2, 3) or not pixels.size:
-            raise AslantError(f"An image array is height x width x bands, not {pixels.shape}.")
-        pixels = np.atleast_3d(pixels)
-        _require_bytes(self.name or "The array", pixels.dtype, pixels.shape[2])
-        self._pixels = _as_rgb(pixels)
-        self.height, self.width = pixels.shape[:2]
+    source: Source
+    name: str = ""
+    wanted: tuple[str, ...] = RGB  # a model's bands
+    bands: Sequence[int] | None = None  # the image's own that stand for them, counted from 1
+    values: Values = "auto"
+    stated_gsd: float | None = field(default=None)  # metres a pixel, whatever the file says
+
+    def __post_init__(self) -> None:
+        if isinstance(self.source, np.ndarray):
+            if self.source.ndim == 2:
+                object.__setattr__(self, "source", self.source[..., None])
+        elif not self.name:
+            object.__setattr__(self, "name", file_name(self.source))
+
+    @cached_property
+    def header(self) -> Header:
+        return read_header(self.source)
+
+    @property
+    def width(self) -> int:
+        return self.header.width
+
+    @property
+    def height(self) -> int:
+        return self.header.height
+
+    @property
+    def whole(self) -> Window:
+        return Window(0, 0, self.width, self.height)
+
+    @cached_property
+    def georeference(self) -> Georeference:
+        if isinstance(self.source, np.ndarray):
+            return NOWHERE
+        with open_raster(self.source) as file:
+            return Georeference.of(file, self.header.upright_to_stored)
+
+    @cached_property
+    def gsd(self) -> float | None:
+        """Metres a pixel at the centre, if known."""
+        if self.stated_gsd or self.georeference.crs is None:
+            return self.stated_gsd
+        pixel = self.georeference.measure(np.array([[self.width / 2, self.height / 2, 1, 1, 0]]))
+        gsd = math.sqrt(pixel.length_m[0] * pixel.width_m[0])
+        return gsd if 0 < gsd < math.inf else None
+
+    def measure(self, boxes: Floats) -> OnGround:
+        """Where boxes lie on the Earth, and their true sizes."""
+        ground = self.georeference.measure(boxes)
+        if self.georeference.crs is None and self.stated_gsd:
+            length, width = boxes[:, 2:4].T * self.stated_gsd
+            return ground._replace(length_m=length, width_m=width)
+        return ground
+
+    def for_people(self) -> "Raster":
+        """The same image in colour or grey, whatever bands a model takes."""
+        roles = self.roles
+        if not self.wanted[0].isdigit() and self.bands:
+            return replace(self, wanted=RGB)
+        if set(RGB) <= set(roles) or len(roles) - roles.count("alpha") in (1, 3):
+            return (
+                self
+                if (self.wanted, self.bands) == (RGB, None)
+                else replace(self, wanted=RGB, bands=None)
+            )
+        return replace(self, wanted=RGB, bands=[1, 2, 3] if len(roles) > 3 else [1])
+
+    def _sample_windows(self, grid: int) -> list[Window]:
+        """Spread evenly, and the same however the file is laid out."""
+
+        def spans(length: int) -> list[tuple[int, int]]:
+            if length <= grid * _SAMPLE_SIDE:
+                return [(0, length)]
+            starts = (np.arange(grid) + 0.5) / grid * length - _SAMPLE_SIDE / 2
+            return [(int(start), _SAMPLE_SIDE) for start in starts]
+
+        return [Window(x, y, w, h) for y, h in spans(self.height) for x, w in spans(self.width)]
+
+    @cached_property
+    def roles(self) -> tuple[str, ...]:
+        """What each band is. A near-infrared band is often tagged as alpha, and is not."""
+        roles = self.header.roles
+        if "alpha" not in roles:
+            return roles
+        with decoder(self.source, self.header) as image:
+            band = [roles.index("alpha") + 1]
+            alpha = np.concatenate(
+                [image.read(band, w).ravel() for w in self._sample_windows(_SAMPLE_GRID // 2)]
+            )
+        if ((alpha == 0) | (alpha == alpha.max())).mean() > 0.8:
+            return roles
+        return tuple("" if role == "alpha" else role for role in roles)
+
+    @cached_property
+    def chosen(self) -> list[int]:
+        return choose_bands(self.name or "The array", self.roles, self.wanted, self.bands)
+
+    def _raw(self, image: Decoder, window: Window) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+        """The chosen bands' values, and where they are no data if anywhere."""
+        header, values = self.header, image.read(self.chosen, window)
+        planes, voids = np.moveaxis(values, -1, 0), []
+        if header.nodata is not None:
+            voids.append(np.logical_and.reduce([plane == header.nodata for plane in planes]))
+        if header.masked:
+            voids.append(image.mask(window))
+        if "alpha" in self.roles and (alpha := self.roles.index("alpha") + 1) not in self.chosen:
+            voids.append(image.read([alpha], window)[..., 0] == 0)
+        if header.palette is not None:
+            colours = header.palette.take(planes[0], axis=0, mode="clip")
+            values, voids = colours[..., :3], [*voids, colours[..., 3] == 0]
+        elif header.dtype != "uint8":
+            # Margins that nobody declared: NaN, zero, or a number that is a marker and no value
+            floats = values.dtype.kind == "f"
+            markers = (0, -9999, -32768) if floats else (0, -9999, np.iinfo(values.dtype).min)
+            markers += () if floats else (np.iinfo(values.dtype).max,)  # type: ignore[assignment]
+            voids.append(np.logical_and.reduce([np.isin(p, markers, kind="sort") for p in planes]))
+            if floats:
+                voids += [~(np.abs(plane) < 1e30) for plane in planes]
+        return values, np.logical_or.reduce(voids) if voids else None
+
+    @cached_property
+    def stretch(self) -> Stretch | None:
+        """None for 8-bit images, which someone has already made fit to look at."""
+        if len(self.chosen) and (self.header.dtype == "uint8" or self.header.palette is not None):
+            return None
+        with decoder(self.source, self.header) as image:
+            for grid in (_SAMPLE_GRID, 4 * _SAMPLE_GRID):  # closer, if it is nearly all margin
+                raws = (self._raw(image, window) for window in self._sample_windows(grid))
+                samples = np.concatenate([values[~void] for values, void in raws])  # type: ignore[operator]
+                if len(samples) >= _ENOUGH_SAMPLES:
+                    break
+        stated = self.header.decibels and self.values == "auto"
+        return Stretch.measure(samples, "decibels" if stated else self.values)
+
+    def _as_bytes(self, image: Decoder, window: Window) -> Pixels:
+        pixels, void = self._raw(image, window)
+        if self.stretch is not None:
+            planes = np.moveaxis(pixels, -1, 0)
+            pixels = np.dstack([self.stretch.apply(x, i) for i, x in enumerate(planes)])
+        if void is not None and void.any():
+            # Scattered pixels that equal the marker are dark water or glint, and stay as they are.
+            solid = cv2.morphologyEx(void.view(np.uint8), cv2.MORPH_OPEN, _SPECKLE).view(bool)
+            pixels = np.where(solid[..., None], np.uint8(BLANK), pixels)
+        if pixels.shape[2] == len(self.wanted):
+            return pixels
+        change = cv2.COLOR_GRAY2RGB if len(self.wanted) == 3 else cv2.COLOR_RGB2GRAY
+        return np.atleast_3d(cv2.cvtColor(pixels, change))
+
+    def strips(self, window: Window | None = None, scale: float = 1.0) -> Iterator[Pixels]:
+        """A window's pixels from the top down, a few megabytes at a time."""
+        left, top, width, height = window or self.whole
+        step = source_step(scale)
+        unit = step // math.gcd(step, GRID)  # rows that resample to a whole number of rows
+        rows = unit * max(1, _VALUES_AT_ONCE // (unit * width * len(self.chosen)))
+        self.stretch  # noqa: B018 - measured first, so that the image is not open twice
+        with decoder(self.source, self.header) as image:
+            for start in range(0, height, rows):
+                strip = Window(left, top + start, width, min(rows, height - start))
+                yield _resample(self._as_bytes(image, strip), exact_scale(scale))
 
     def read(self, window: Window | None = None, scale: float = 1.0) -> Pixels:
-        """`(H, W, 3)` pixels of a window, or of everything; each side is scaled and rounded."""
-        left, top, width, height = window = window or Window(0, 0, self.width, self.height)
-        if self._file is None:
-            pixels = self._pixels[top : top + height, left : left + width]
-        else:
-            pixels = self._read_file(self._file, window)
-        size = max(1, round(width * scale)), max(1, round(height * scale))
-        if size == (width, height):
-            return pixels
-        method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
-        return np.asarray(cv2.resize(pixels, size, interpolation=method))
-
-    @staticmethod
-    def _read_file(file: Any, window: Window) -> Pixels:
-        left, top, width, height = window
-        try:
-            bands = file.read(window=((top, top + height), (left, left + width)))
-        except OSError:
-            raise AslantError(f"Cannot read {file.name}: it is damaged or cut short.") from None
-        if file.colorinterp[0].name == "palette":
-            colours = file.colormap(1)
-            table = np.array([colours.get(i, (0, 0, 0))[:3] for i in range(256)], np.uint8)
-            return np.asarray(table[bands[0]])
-        return np.ascontiguousarray(_as_rgb(np.moveaxis(bands, 0, -1)))
+        """`(H, W, bands)` bytes of a window, or of everything, at `exact_scale(scale)`."""
+        strips = list(self.strips(window, scale))
+        return strips[0] if len(strips) == 1 else np.concatenate(strips)

@@ -1,112 +1,164 @@
-"""The one prediction pipeline: tile, run a network, suppress, merge."""
+"""The one prediction pipeline: images become jobs, jobs run side by side, results merge."""
 
-import logging
-from collections.abc import Callable, Sequence
-from typing import Any
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from aslant.errors import AslantError, unknown
+from aslant.errors import AslantError
 from aslant.evaluation.precision import LOWEST_SCORE, Scores, score
-from aslant.files import PathLike
-from aslant.geometry.boxes import canonical, from_corners, to_corners
-from aslant.geometry.overlap import nms
-from aslant.imagery.raster import BLANK, Pixels, Raster, Window
-from aslant.inference.tiling import Found, cut_by, merge, plan
+from aslant.imagery.decoding import Source
+from aslant.imagery.raster import Raster
+from aslant.inference.blocks import Job, Runtime, run_block
+from aslant.inference.journal import Journal
+from aslant.inference.scenes import Options, Scene
+from aslant.inference.seams import Found
 from aslant.labels.dataset import Dataset
 from aslant.labels.detections import Detections
-from aslant.progress import track
+from aslant.progress import PixelBar
 from aslant.spec import ModelSpec
 
-# Pixels (B, H, W, 3) to boxes (B, K, 5) and class scores (B, K, C)
-Candidates = tuple[NDArray[np.float32], NDArray[np.float32]]
-Runtime = Callable[[Pixels], Candidates]
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+THREADS = min(4, _CORES)  # each holds a block in memory, and shares the cores with the others
 
-_BUCKET = 128  # inputs are padded to a few sizes, since a runtime compiles for each
-_CROWDED = 0.9  # of the proposals
 
-_log = logging.getLogger(__name__)
+class Workers(NamedTuple):
+    submit: Callable[[Job], Any]  # returns a future
+    ahead: int  # jobs to keep submitted
+
+
+class _Step(NamedTuple):
+    """A job of a scene, or with no index the scene's end, or the error that ended it early."""
+
+    scene: Scene
+    index: int | None = None
+    future: Any = None
+    error: AslantError | None = None
 
 
 class Detector:
-    """A model that is ready to predict. `aslant.load` makes one."""
+    """A model that is ready to predict. `aslant.load` makes one.
 
-    def __init__(self, spec: ModelSpec, runtime: Runtime) -> None:
-        self.spec = spec
-        self.runtime = runtime
+    `shared` is the runtime in a form that `THREADS` threads can call at once, if it has one.
+    """
+
+    def __init__(self, spec: ModelSpec, runtime: Runtime, shared: Runtime | None = None) -> None:
+        self.spec, self.runtime, self.shared = spec, runtime, shared
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.spec.classes
 
-    def predict(
-        self,
-        image: PathLike | NDArray[Any] | Raster,
-        *,
-        min_score: float | None = None,
-        classes: Sequence[str] | None = None,
-        scale: float | None = None,
-    ) -> Detections:
-        """The objects in a file or an HxWxC uint8 RGB array of any size, best first.
+    def predict(self, image: Source | Raster, **options: Any) -> Detections:
+        """The objects in a file, a URL or an HxWxC array of any size, best first.
 
-        `min_score` and `scale` default to the model's own. Boxes are in the image's pixels.
+        Boxes are in the image's pixels. The keywords are `min_score`, `classes`, `scale`, `gsd`,
+        `bands`, `values`, `within`, `scales` and `flip`, as in docs/predicting.md.
         """
-        min_score = self.spec.min_score if min_score is None else min_score
-        scale = self.spec.scale if scale is None else scale
-        if not 0 <= min_score <= 1:
-            raise AslantError(f"The minimum score is from 0 to 1, not {min_score}.")
-        if not 0.01 <= scale <= 16:
-            raise AslantError(f"The scale is from 0.01 to 16, not {scale}.")
-        if strangers := set(classes or ()) - set(self.classes):
-            raise unknown("class", min(strangers), self.classes)
-        # Weaker pieces than were asked for take part, so that raising the threshold only filters.
-        floor = min(min_score, max(LOWEST_SCORE, min_score / 2))
-        floors = np.array([floor if not classes or c in classes else np.inf for c in self.classes])
-
-        raster = image if isinstance(image, Raster) else Raster(image)
-        windows = plan(raster.width, raster.height, int(self.spec.tile / scale))
-        tiles = [self._predict_tile(raster, window, scale, floors) for window in windows]
-        found = merge(tiles, self.spec.nms_iou)
-        found = found.take(found.scores >= min_score)
-        return Detections.from_boxes(
-            found.boxes, found.labels, self.classes, scores=found.scores, image=raster.name
+        found = Detections.concatenate(
+            list(self.stream([Scene(image, self.spec, Options(**options))]))
         )
+        return found[np.argsort(-found.scores, kind="stable")]
 
-    def evaluate(self, data: Dataset, scale: float | None = None) -> Scores:
-        """Predict each whole image of a data set, and score the result."""
-        paths = [sample.image_path() for sample in data]
-        found = [
-            self.predict(path, min_score=LOWEST_SCORE, scale=scale)
-            for path in track(paths, "Scoring")
+    def detect(self, data: Dataset, **options: Any) -> list[Detections]:
+        """All that scoring needs of each image of a data set, within the area that is labelled."""
+        given = Options(min_score=LOWEST_SCORE, **options)
+        scenes = [
+            Scene(x.raster, self.spec, replace(given, scale=given.scale or x.scale), x.area)
+            for x in data
         ]
-        return score([sample.objects for sample in data], found)
+        with PixelBar("Scoring", len(scenes)) as bar:
+            parts = self.stream(scenes, bar=bar)
+            by_image = itertools.groupby(parts, lambda part: part.raster)
+            return [Detections.concatenate(list(group)) for _, group in by_image]
 
-    def _pad(self, pixels: Pixels) -> Pixels:
-        step = self.spec.tile if self.spec.fixed_tile else _BUCKET
-        height, width = (min(self.spec.tile, n + -n % step) for n in pixels.shape[:2])
-        batch = np.full((1, height, width, 3), BLANK, np.uint8)
-        batch[0, : pixels.shape[0], : pixels.shape[1]] = pixels
-        return batch
+    def evaluate(self, data: Dataset, **options: Any) -> Scores:
+        """Predict each whole image of a data set, and score the result."""
+        return score(data, self.detect(data, **options))
 
-    def _predict_tile(
-        self, raster: Raster, window: Window, scale: float, floors: NDArray[np.float64]
-    ) -> Found:
-        pixels = raster.read(window, scale)
-        (candidates,), (all_scores,) = self.runtime(self._pad(pixels))
-        if self.spec.architecture.head == "rcnn" and (
-            (all_scores.max(1) >= self.spec.min_score).mean() > _CROWDED
-        ):
-            _log.warning(
-                "%s: the tile at %d, %d used nearly all its %d proposals, so objects may be "
-                "missing. Train with more (--set proposals=N) or a smaller tile.",
-                *(raster.name or "The image", window.left, window.top, len(candidates)),
-            )
-        rows, labels = np.nonzero((all_scores >= floors) & (all_scores > 0))
-        boxes, scores = canonical(candidates[rows]), all_scores[rows, labels].astype(np.float64)
-        size = np.array(pixels.shape[1::-1])
-        inside = np.flatnonzero(((boxes[:, :2] >= 0) & (boxes[:, :2] <= size)).all(1))
-        kept = inside[nms(boxes[inside], scores[inside], self.spec.nms_iou, labels[inside])]
-        boxes = from_corners(to_corners(boxes[kept]) * (window[2:] / size) + window[:2])
-        cut = cut_by(window, raster.width, raster.height, boxes)
-        return Found(boxes, scores[kept], labels[kept], cut)
+    @contextmanager
+    def _threads(self, scenes: Sequence[Scene]) -> Iterator[Workers]:
+        def now(job: Job) -> "Future[Found]":
+            future: Future[Found] = Future()
+            try:
+                future.set_result(run_block(job, self.spec, self.runtime))
+            except AslantError as error:
+                future.set_exception(error)
+            return future
+
+        def submit(job: Job) -> "Future[Found]":
+            # A lone job is quickest with every core on each tile; many, with a core each.
+            if self.shared is None or (len(scenes) == 1 and len(scenes[0].jobs) == 1):
+                return now(job)
+            return pool.submit(run_block, job, self.spec, self.shared)
+
+        pool = ThreadPoolExecutor(THREADS)
+        try:
+            yield Workers(submit, 0 if self.shared is None else 4 * THREADS)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def stream(
+        self,
+        scenes: Sequence[Scene],
+        *,
+        journal: Journal | None = None,
+        workers: AbstractContextManager[Workers] | None = None,
+        bar: PixelBar | None = None,
+        on_error: Callable[[AslantError], None] | None = None,
+    ) -> Iterator[Detections]:
+        """Each scene's objects in turn, a large one's in parts.
+
+        A scene gives nothing until all its jobs are in the journal, so a damaged one gives nothing
+        at all: its error is raised, or else passed to `on_error`.
+        """
+        kept = nullcontext(journal) if journal else Journal()
+        with workers or self._threads(scenes) as (submit, ahead), kept as results:
+            failed = None
+            for scene, index, future, error in _ahead(_steps(scenes, submit, results), ahead):
+                if scene is failed:
+                    continue
+                try:
+                    if error:
+                        raise error
+                    if future:
+                        results.put(scene.jobs[index], future.result())
+                except AslantError as problem:
+                    if on_error is None:
+                        raise
+                    failed = scene
+                    on_error(problem)
+                    continue
+                if index is None:
+                    yield from scene.detections(lambda i, s=scene: results.get(s.jobs[i]))
+                elif bar:
+                    pixels = scene.raster.width * scene.raster.height
+                    bar.advance(1 / len(scene.jobs), pixels / len(scene.jobs) if future else 0)
+
+
+def _steps(scenes: Iterable[Scene], submit: Callable[[Job], Any], done: Journal) -> Iterator[_Step]:
+    for scene in scenes:
+        try:
+            jobs = scene.jobs
+        except AslantError as error:
+            yield _Step(scene, error=error)
+            continue
+        for index, job in enumerate(jobs):
+            yield _Step(scene, index, None if done.holds(job) else submit(job))
+        yield _Step(scene)
+
+
+def _ahead(steps: Iterable[_Step], count: int) -> Iterator[_Step]:
+    """The same steps, drawn `count` before they are needed."""
+    waiting: deque[_Step] = deque()
+    for step in steps:
+        waiting.append(step)
+        if len(waiting) > count:
+            yield waiting.popleft()
+    yield from waiting

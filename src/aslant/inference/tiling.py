@@ -1,110 +1,78 @@
-"""Overlapping tiles over an image, and objects that their edges cut."""
+"""Overlapping tiles over an image, and blocks of them that are read and judged together.
 
+All in resampled pixels. Tiles start on multiples of the network's coarsest stride, so that its
+cells fall on the same ground whichever tile they are in.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
+from aslant.imagery.raster import GRID
 
-from aslant.geometry.boxes import Flags, Floats, Ints, enclose, to_corners
-from aslant.geometry.overlap import nms, overlaps
-from aslant.imagery.raster import Window
-
-_OVERLAP = 0.25  # of a tile, at least
-_EDGE = 0.02  # of a tile: a box that comes this near to an edge may be cut by it
-_COVERED = 0.5  # of a piece, by the whole object that it is part of
-_JOINED = 0.1  # of a piece, by another piece of its object
-_PARALLEL = np.cos(np.radians(20))
+_FINE_SIZES_UP_TO = 512
+_BLOCK_SIDE = 5400
 
 
-class Found(NamedTuple):
-    """Detections on their way from tiles to an image."""
+class Span(NamedTuple):
+    """A tile along one axis. Its core is where it has more context than its neighbours."""
 
-    boxes: Floats
-    scores: Floats
-    labels: Ints
-    cut: Flags  # by a tile's edge, where the image goes on
-
-    def take(self, rows: Ints | Flags) -> "Found":
-        return Found(self.boxes[rows], self.scores[rows], self.labels[rows], self.cut[rows])
+    start: int
+    end: int
+    core_start: float  # infinite at the image's edge
+    core_end: float
 
 
-def plan(width: int, height: int, side: int) -> list[Window]:
-    """The fewest evenly spaced tiles, `side` pixels at most, that cover an image and overlap."""
+class Tile(NamedTuple):
+    x: Span
+    y: Span
 
-    def starts(length: int) -> list[int]:
-        gaps = max(0, int(np.ceil((length - side) / (side * (1 - _OVERLAP)))))
-        return [round(i * (length - side) / max(1, gaps)) for i in range(gaps + 1)]
+    @property
+    def bounds(self) -> tuple[int, int, int, int]:
+        return self.x.start, self.y.start, self.x.end, self.y.end
 
-    size = min(side, width), min(side, height)
-    return [Window(left, top, *size) for top in starts(height) for left in starts(width)]
-
-
-def cut_by(window: Window, width: int, height: int, boxes: Floats) -> Flags:
-    """Which boxes, in image pixels, reach an edge of the window that is not the image's."""
-    corners = to_corners(boxes)
-    start = np.array(window[:2])
-    end = start + window[2:]
-    margin = _EDGE * max(window[2:])
-    before = (corners.min(1) < start + margin) & (start > 0)
-    after = (corners.max(1) > end - margin) & (end < (width, height))
-    return np.asarray((before | after).any(1))
+    @property
+    def core(self) -> tuple[float, float, float, float]:
+        return self.x.core_start, self.y.core_start, self.x.core_end, self.y.core_end
 
 
-def _join(pieces: Found, tiles: Ints) -> Found:
-    """Grow the best piece of each object around the others that continue it in other tiles."""
-    pairs = overlaps(pieces.boxes, pieces.boxes, pieces.labels, pieces.labels)
-    i, j = pairs.first, pairs.second
-    boxes, scores = pieces.boxes.copy(), pieces.scores
-    # Along the longer one's axis the two must line up; ships moored side by side do not.
-    dx, dy = (boxes[j, :2] - boxes[i, :2]).T
-    aside = np.abs(dy * np.cos(boxes[i, 4]) - dx * np.sin(boxes[i, 4]))
-    linked = (
-        (tiles[i] != tiles[j])
-        & (pairs.cover > _JOINED)
-        & (aside < boxes[i, 3] / 2)
-        & (np.abs(np.cos(boxes[i, 4] - boxes[j, 4])) > _PARALLEL)
-        & (np.minimum(scores[i], scores[j]) > np.maximum(scores[i], scores[j]) / 2)
-    )
-    neighbours: dict[int, set[int]] = {}
-    for a, b in zip(i[linked].tolist(), j[linked].tolist(), strict=True):
-        neighbours.setdefault(a, set()).add(b)
-        neighbours.setdefault(b, set()).add(a)
-    kept = np.ones(len(boxes), bool)
-    for best in sorted(neighbours, key=lambda k: -scores[k]):
-        if not kept[best]:
-            continue
-        members = [best]
-        for member in members:
-            members += [k for k in neighbours[member] if k not in members]
-        longest = max(members, key=lambda k: boxes[k, 2])
-        points = to_corners(boxes[members]).reshape(1, -1, 2)
-        boxes[best] = enclose(points, boxes[[longest], 4])[0]
-        kept[members[1:]] = False
-    return pieces._replace(boxes=boxes).take(kept)
+class Block(NamedTuple):
+    tiles: list[Tile]
+    interior: tuple[float, float, float, float]  # the bounds that no other block's tile enters
 
 
-def _covered(pieces: Found, others: Found) -> Flags:
-    """Which pieces lie mostly inside a larger or a whole box of their class."""
-    pairs = overlaps(pieces.boxes, others.boxes, pieces.labels, others.labels)
-    piece, other = pieces.take(pairs.first), others.take(pairs.second)
-    fuller = ~other.cut | (other.boxes[:, 2:4].prod(1) > piece.boxes[:, 2:4].prod(1))
-    credible = other.scores > piece.scores / 2  # a weak box must not displace a sure piece
-    covered = np.zeros(len(pieces.scores), bool)
-    covered[pairs.first[fuller & credible & (pairs.cover > _COVERED)]] = True
-    return covered
+def input_size(length: int, tile: int) -> int:
+    """The size to pad to. There are only a few, since a runtime compiles for each."""
+    return min(tile, length + -length % (128 if length <= _FINE_SIZES_UP_TO else 256))
 
 
-def _concatenate(*parts: Found) -> Found:
-    return Found(*map(np.concatenate, zip(*parts, strict=True)))
+def spans(length: int, tile: int, overlap: int) -> list[Span]:
+    """The fewest and then the smallest even tiles that cover a length with this overlap."""
+    if length <= tile:
+        return [Span(0, length, -math.inf, math.inf)]
+    cells, shared = -(-length // GRID), -(-overlap // GRID)
+    count = -(-(cells - shared) // (tile // GRID - shared))
+    side = input_size(GRID * -(-(cells + (count - 1) * shared) // count), tile)
+    starts = [GRID * (i * (cells - side // GRID) // (count - 1)) for i in range(count)]
+    seams = [-math.inf, *((a + side + b) / 2 for a, b in itertools.pairwise(starts)), math.inf]
+    return [Span(x, min(x + side, length), *seams[i : i + 2]) for i, x in enumerate(starts)]
 
 
-def merge(per_tile: list[Found], nms_iou: float) -> Found:
-    """Each object once, best first: whole if a tile saw it whole, else joined from its pieces."""
-    if len(per_tile) == 1:
-        return per_tile[0]
-    found = _concatenate(*per_tile)
-    tiles = np.repeat(np.arange(len(per_tile)), [len(part.scores) for part in per_tile])
-    whole, pieces = found.take(~found.cut), found.take(found.cut)
-    left = ~_covered(pieces, whole)
-    joined = _join(pieces.take(left), tiles[found.cut][left])
-    found = _concatenate(whole, joined.take(~_covered(joined, joined)))
-    return found.take(nms(found.boxes, found.scores, nms_iou, found.labels))
+def _runs(line: list[Span], longest: int) -> Iterator[tuple[list[Span], float, float]]:
+    """Even runs of neighbours, each with the interval that the other runs stay out of."""
+    count = -(-len(line) // longest)
+    for first, last in itertools.pairwise(i * len(line) // count for i in range(count + 1)):
+        start = line[first - 1].end if first else -math.inf
+        yield line[first:last], start, line[last].start if last < len(line) else math.inf
+
+
+def plan(width: int, height: int, tile: int, overlap: int, access: str) -> list[Block]:
+    """Blocks shaped to how the file is stored, so that each part is decoded about once."""
+    columns, rows = spans(width, tile, overlap), spans(height, tile, overlap)
+    side = max(1, _BLOCK_SIDE // (tile - overlap))
+    return [
+        Block([Tile(x, y) for y in ys for x in xs], (left, top, right, bottom))
+        for ys, top, bottom in _runs(rows, len(rows) if access == "sequential" else side)
+        for xs, left, right in _runs(columns, side if access == "tiles" else len(columns))
+    ]

@@ -3,7 +3,8 @@
 import torch
 
 from aslant.imagery.raster import Pixels
-from aslant.inference.detector import Candidates, Detector
+from aslant.inference.blocks import Candidates
+from aslant.inference.detector import Detector
 from aslant.networks.devices import autocast, place
 from aslant.networks.network import Network
 
@@ -13,7 +14,7 @@ def torch_detector(network: Network, device: torch.device, precision: str) -> De
 
     def run(pixels: Pixels) -> Candidates:
         with torch.no_grad(), autocast(device, precision):
-            boxes, scores = network(torch.from_numpy(pixels).to(device))
+            boxes, scores = network(torch.tensor(pixels, device=device))
         return boxes.cpu().numpy(), scores.cpu().numpy()
 
     return Detector(network.spec, run)

@@ -1,28 +1,73 @@
-"""Images with their objects."""
+"""Images with their objects, and with what their labellers did and did not look for."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from aslant.errors import AslantError
-from aslant.imagery.raster import is_image
+from aslant.geometry.boxes import Flags
+from aslant.imagery.raster import Raster
+from aslant.imagery.sources import distinct_names, is_image
 from aslant.labels.detections import Detections
+
+_HELD_OUT_IMAGES, _HELD_OUT_OF_A_SCENE = 0.1, 0.2
 
 
 @dataclass(frozen=True)
 class Sample:
-    path: Path | None  # None where there are labels but no image
     objects: Detections
+    has_labels: bool = True  # false for a background image that has no label file
+    area: Any = None  # the Shapely shape, in pixels, that was labelled; None for all of it
+    unlabelled: frozenset[str] = field(default_factory=frozenset)  # classes not looked for
+    min_size: float = 0  # objects shorter than this, in pixels, were not looked for
+    scale: float | None = None  # its source's own, in place of the model's
 
-    def image_path(self) -> Path:
-        if self.path is None:
+    @property
+    def raster(self) -> Raster:
+        return self.objects.source
+
+    @property
+    def path(self) -> Path | None:
+        source = self.objects.raster and self.objects.raster.source
+        return source if isinstance(source, Path) else None
+
+    def covers(self, found: Detections) -> Flags:
+        """Which of these objects would have been labelled, if they are real."""
+        covered = np.array([name not in self.unlabelled for name in found.classes], bool)
+        covered = covered[found.labels]
+        if self.min_size:
+            covered &= found.boxes[:, 2] >= self.min_size
+        if self.area is not None:
+            import shapely
+
+            covered &= shapely.intersects_xy(self.area, found.corners.mean(1))
+        return covered
+
+    def limited_to(self, area: Any) -> "Sample":
+        """The part inside a Shapely shape, with the objects that are centred there."""
+        area = area if self.area is None else self.area.intersection(area)
+        inside = Sample(self.objects, area=area).covers(self.objects)
+        return replace(self, area=area, objects=self.objects[inside])
+
+    def halves(self, share: float) -> tuple["Sample", "Sample"]:
+        """Cut across the way that the objects spread most, so that `share` of them lie beyond."""
+        import shapely
+
+        centres = self.objects.corners.mean(1)
+        if len(centres) < 2:
             raise AslantError(
-                f"There are labels for {self.objects.image!r} but no image of that name. "
-                "Put it in the images folder beside the labels, or remove its label file."
+                f"{self.objects.image} needs two objects or more, to validate on one."
             )
-        return self.path
+        axis = int(np.ptp(centres, axis=0).argmax())
+        places = np.sort(centres[:, axis])
+        first = len(places) - max(1, round(share * len(places)))
+        before = [0.0, 0.0, float(self.raster.width), float(self.raster.height)]
+        after = before.copy()
+        before[axis + 2] = after[axis] = places[first - 1 : first + 1].mean()
+        return self.limited_to(shapely.box(*before)), self.limited_to(shapely.box(*after))
 
 
 @dataclass(frozen=True)
@@ -46,29 +91,63 @@ class Dataset:
         objects = sum(len(sample.objects) for sample in self)
         return f"<Dataset {self.name}: {len(self)} images, {objects} objects>"
 
-    def hold_out(self, share: float = 0.1) -> tuple["Dataset", "Dataset"]:
-        """Split off a share of the images, at least one; the same ones every time."""
-        if len(self) < 2:
-            raise AslantError(f"{self.name} needs two images or more, to validate on one.")
-        order = np.random.default_rng(0).permutation(len(self))
-        held, kept = np.split(order, [max(1, round(share * len(self)))])
-        first, second = (tuple(self[i] for i in sorted(part)) for part in (kept, held))
-        return replace(self, samples=first), replace(self, samples=second)
+    def split(self, ratios: Sequence[float], seed: int = 0) -> list["Dataset"]:
+        """Share the images out at random; the same way every time for one seed."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        shares = np.array(ratios) / sum(ratios) * len(self)
+        counts = np.maximum(np.round(shares).astype(int), shares > 0)
+        counts[shares.argmax()] += len(self) - counts.sum()
+        if (counts < (shares > 0)).any():
+            raise AslantError(f"{self.name} has too few images ({len(self)}) for that split.")
+        parts = np.split(order, np.cumsum(counts)[:-1])
+        return [replace(self, samples=tuple(self[i] for i in sorted(part))) for part in parts]
+
+    def hold_out(self) -> tuple["Dataset", "Dataset"]:
+        """A training and a validation part: by image, or by area if one image has all objects."""
+        full = replace(self, samples=tuple(x for x in self if len(x.objects)))
+        empty = replace(self, samples=tuple(x for x in self if not len(x.objects)))
+        if not len(full):
+            raise AslantError(f"{self.name} has no labelled objects.")
+        ratios = 1 - _HELD_OUT_IMAGES, _HELD_OUT_IMAGES
+        if len(full) == 1:
+            parts = [(half,) for half in full[0].halves(_HELD_OUT_OF_A_SCENE)]
+        else:
+            parts = [part.samples for part in full.split(ratios)]  # type: ignore[misc]
+        rest = [x.samples for x in empty.split(ratios)] if len(empty) > 9 else [empty.samples, ()]
+        train, val = (replace(self, samples=a + b) for a, b in zip(parts, rest, strict=True))
+        return train, val
+
+    def with_distinct_names(self) -> "Dataset":
+        """With its folders in each image's name, where splits that were pooled repeat a name."""
+        paths = [sample.path or sample.objects.image for sample in self]
+        if len({sample.objects.image for sample in self}) == len(self):
+            return self
+        pairs = zip(self, distinct_names(paths), strict=True)
+        renamed = (replace(x, objects=replace(x.objects, image=name)) for x, name in pairs)
+        return replace(self, samples=tuple(renamed))
+
+    def relabel(self, renamed: Mapping[str, str]) -> "Dataset":
+        """With classes renamed or merged. One that is renamed to "" is dropped."""
+        classes = tuple(dict.fromkeys(filter(None, (renamed.get(c, c) for c in self.classes))))
+        samples = (replace(x, objects=x.objects.relabel(classes, renamed)) for x in self)
+        return Dataset(self.name, classes, tuple(samples))
+
+
+def combine(sets: Sequence[Dataset]) -> Dataset:
+    """Several sets as one. A class that a set does not have counts as unlabelled in its images."""
+    classes = tuple(dict.fromkeys(name for data in sets for name in data.classes))
+    samples = [
+        replace(
+            sample,
+            objects=sample.objects.relabel(classes, {}),
+            unlabelled=sample.unlabelled | (set(classes) - set(data.classes or classes)),
+        )
+        for data in sets
+        for sample in data
+    ]
+    return Dataset(" + ".join(data.name for data in sets), classes, tuple(samples))
 
 
 def image_stem(name: str) -> str:
     """An image's name without its suffix. Other dots, as in `scene.v2`, are part of the name."""
-    return Path(name).stem if is_image(Path(name)) else name
-
-
-def pair_files(images: Iterable[Path], labels: Iterable[Path]) -> list[tuple[Path | None, ...]]:
-    """(image, label file) pairs by stem, in name order, with None where one is missing."""
-    sides: list[dict[str, Path]] = [{}, {}]
-    for side, paths in zip(sides, (images, labels), strict=True):
-        for path in sorted(paths):
-            if side.setdefault(path.stem, path) != path:
-                raise AslantError(
-                    f"{side[path.stem]} and {path} have the same stem, so their labels are "
-                    "ambiguous. Rename or remove one."
-                )
-    return [tuple(side.get(stem) for side in sides) for stem in sorted({*sides[0], *sides[1]})]
+    return name.rpartition(".")[0] if is_image(Path(name)) else name

@@ -1,67 +1,62 @@
 """DOTA: `labelTxt/NAME.txt` beside `images/`, a row `x1 y1 ... x4 y4 class [difficult]`."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from aslant.imagery.raster import is_image
-from aslant.labels.dataset import Dataset, Sample, pair_files
+from aslant.labels.copies import put, stored
+from aslant.labels.dataset import image_stem
 from aslant.labels.detections import Detections
-from aslant.labels.rows import read_rows, text_files
+from aslant.labels.entries import Entry
+from aslant.labels.rows import number_table, on_line, read_lines
 
-_HEADERS = ("imagesource:", "gsd:")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
-
-_Object = tuple[list[float], str, bool]
-
-
-def _label_folder(folder: Path) -> Path | None:
-    if (folder / "labelTxt").is_dir():
-        return folder / "labelTxt"
-    return folder if folder.name.startswith("labelTxt") else None
+_HEADER = re.compile(r"\s*(imagesource|gsd|acquisition dates?)\s*:(.*)", re.IGNORECASE)
 
 
-def splits(path: Path) -> list[str] | None:
-    """The names of the splits, none if it is one set, or None if `path` is not in this format."""
-    if not path.is_dir():
-        return None
-    if _label_folder(path):
-        return []
-    return sorted(child.name for child in path.iterdir() if _label_folder(child)) or None
+def is_row(line: str) -> bool:
+    """Whether a file's first line is in this format."""
+    return bool(_HEADER.match(line) or re.match(r"\s*([-+.\de]+[\s,]+){8}[^-+.\d\s]", line))
 
 
-def _parse(path: Path) -> list[_Object]:
-    objects = []
-    for row in read_rows(path):
-        if row.fields[0].lower().startswith(_HEADERS):
+def read(path: Path) -> list[Entry]:
+    entry, lines, fields = Entry(path, path.stem), [], []
+    known: dict[tuple[str, ...], tuple[str, bool]] = {}
+    for number, line in read_lines(path):
+        if ":" in line and (header := _HEADER.match(line)):
+            if header[1].lower() == "gsd" and re.fullmatch(r"\s*\d+(\.\d*)?\s*", header[2]):
+                entry.gsd = float(header[2]) or None
             continue
-        words = row.fields[8:]
-        flag = words.pop() if len(words) > 1 and _NUMBER.fullmatch(words[-1]) else "0"
-        # A number in place of the class is a row of another format, or one that lost its class.
-        if not words or any(map(_NUMBER.fullmatch, words[1:] if len(row.fields) > 9 else words)):
-            raise row.expected("x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]")
-        *corners, difficult = row.numbers([*row.fields[:8], flag])
-        objects.append((corners, " ".join(words), difficult != 0))
-    return objects
+        words = line.split()
+        if (ending := tuple(words[8:])) not in known:
+            flagged = len(ending) > 1 and _NUMBER.fullmatch(ending[-1])
+            name = ending[:-1] if flagged else ending
+            # A number in place of the class is a row of another format, or one that lost its class.
+            if not name or any(map(_NUMBER.fullmatch, name[1:] if flagged else name)):
+                layout = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]"
+                raise on_line(path, number).expected(layout, line)
+            flag = on_line(path, number).numbers(ending[-1:])[0] if flagged else 0
+            known[ending] = " ".join(name), flag != 0
+        lines.append(number)
+        fields += words[:8]
+        entry.names.append(known[ending][0])
+        entry.difficult.append(known[ending][1])
+    entry.corners, entry.scores = list(number_table(path, lines, fields, 8)), [1.0] * len(lines)
+    return [entry]
 
 
-def read(path: Path, split: str | None) -> Dataset:
-    """One split. Classes are in name order."""
-    labels = _label_folder(path / split if split else path)
-    assert labels is not None
-    images = labels.absolute().parent / "images" if labels == path else labels.parent / "images"
-    pairs = pair_files(filter(is_image, images.glob("*")), text_files(labels))
-    parsed = [_parse(file) if file else [] for _, file in pairs]
-    classes = tuple(sorted({name for objects in parsed for _, name, _ in objects}))
-    index = {name: i for i, name in enumerate(classes)}
-    samples = []
-    for (image, file), objects in zip(pairs, parsed, strict=True):
-        found = Detections.from_corners(
-            [corners for corners, _, _ in objects],
-            [index[name] for _, name, _ in objects],
-            classes,
-            difficult=[flag for _, _, flag in objects],
-            image=image.name if image else file.stem if file else "",
-        )
-        samples.append(Sample(image, found))
-    root = images.parent.parent if split else images.parent
-    return Dataset(root.resolve().name, classes, tuple(samples))
+def one_word(name: str) -> str:
+    """Other tools split a row at every space."""
+    return "-".join(name.split())
+
+
+def write(images: Iterable[Detections], folder: Path, split: str | None) -> None:
+    for objects in stored(images, folder / (split or "") / "images"):
+        gsd = objects.raster and objects.raster.gsd
+        rows = [f"imagesource:unknown\ngsd:{gsd:.9g}\n"] if gsd else []
+        columns = objects.corners.reshape(-1, 8).tolist(), objects.names, objects.difficult
+        rows += [
+            f"{' '.join(f'{v:.2f}' for v in quad)} {one_word(name)} {int(flag)}\n"
+            for quad, name, flag in zip(*columns, strict=True)
+        ]
+        put(folder / (split or "") / "labelTxt" / f"{image_stem(objects.image)}.txt", "".join(rows))

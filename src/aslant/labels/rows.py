@@ -1,72 +1,76 @@
-"""What the line-based formats share: fields, numbers, and errors that name the line."""
+"""What all readers share: a place in a file, its numbers, and errors that name both."""
 
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aslant.errors import AslantError
 from aslant.files import read_text
-from aslant.labels.detections import Detections
+from aslant.geometry.boxes import Floats
 
 _LARGEST = 1e12
 
 
-class Row(NamedTuple):
+class Place(NamedTuple):
     path: Path
-    line: int
-    fields: list[str]
+    where: str  # "line 3", or the like
 
     def error(self, problem: str) -> AslantError:
-        return AslantError(f"{self.path}, line {self.line}: {problem}")
+        return AslantError(f"{self.path}, {self.where}: {problem}")
 
-    def expected(self, layout: str) -> AslantError:
-        return self.error(f"expected '{layout}', but found {' '.join(self.fields)[:120]!r}.")
+    def expected(self, layout: str, found: str) -> AslantError:
+        return self.error(f"expected '{layout}', but found {found.strip()[:120]!r}.")
 
-    def numbers(self, fields: Sequence[str]) -> list[float]:
-        """Some of this row's fields as finite numbers."""
-        try:
-            values = list(map(float, fields))
-        except ValueError:
-            values = [math.nan]
-        if not sum(map(abs, values)) < _LARGEST:
-            for field in fields[:-1]:
-                self.numbers([field])
-            raise self.error(f"{fields[-1][:40]!r} is not a usable number. Write it like 12.5.")
-        return values
+    def numbers(self, values: Sequence[Any]) -> Floats:
+        """Text or JSON values as finite numbers."""
+        if not isinstance(values, list | tuple):
+            raise self.error(f"expected a list of numbers, but found {str(values)[:40]!r}.")
+        for value in values:
+            try:
+                number = float(value)
+            except (ValueError, TypeError, OverflowError):
+                number = math.nan
+            if value is None:
+                raise self.error("a coordinate is missing.")
+            if not abs(number) < _LARGEST:
+                raise self.error(f"{str(value)[:40]!r} is not a usable number. Write it like 12.5.")
+        return np.array(list(map(float, values)))
+
+    def points(self, values: Sequence[Any], least: int = 3) -> Floats:
+        """`(P, 2)` from x, y, x, y, ... or from pairs."""
+        if isinstance(values, list) and all(isinstance(x, list) and len(x) == 2 for x in values):
+            values = [number for pair in values for number in pair]
+        numbers = self.numbers(values)
+        if len(numbers) % 2 or len(numbers) < 2 * least:
+            raise self.error(f"{len(numbers)} numbers do not make {least} points or more.")
+        return numbers.reshape(-1, 2)
+
+    def name(self, value: Any) -> str:
+        """A class name."""
+        if not isinstance(value, str | int) or not str(value).strip():
+            raise self.error("the object has no class. Give it one, or delete it.")
+        return str(value).strip()
 
 
-def read_rows(path: Path) -> Iterator[Row]:
-    """The lines that are not blank, split at white space."""
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if fields := line.split():
-            yield Row(path, number, fields)
+def on_line(path: Path, number: int) -> Place:
+    return Place(path, f"line {number}")
 
 
-def text_files(folder: Path) -> list[Path]:
-    """The label files in a folder; none if there is no such folder."""
-    files = folder.iterdir() if folder.is_dir() else ()
-    return sorted(p for p in files if p.suffix.lower() == ".txt" and not p.name.startswith("."))
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with their numbers."""
+    return ((n, line) for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip())
 
 
-class Predictions:
-    """Gathers rows of scored objects, in any order, into one `Detections` an image."""
-
-    def __init__(self) -> None:
-        self._classes: dict[str, int] = {}
-        self._images: dict[str, list[float]] = {}
-
-    def add(self, image: str, name: str, score_and_corners: list[float]) -> None:
-        values = self._images.setdefault(image, [])
-        values.append(self._classes.setdefault(name, len(self._classes)))
-        values += score_and_corners
-
-    def by_image(self) -> list[Detections]:
-        classes = tuple(self._classes)
-        tables = {image: np.reshape(values, (-1, 10)) for image, values in self._images.items()}
-        return [
-            Detections.from_corners(t[:, 2:], t[:, 0], classes, scores=t[:, 1], image=image)
-            for image, t in tables.items()
-        ]
+def number_table(path: Path, lines: Sequence[int], fields: list[str], columns: int) -> Floats:
+    """Many lines' fields at once; only a bad one costs the search for its line."""
+    try:
+        table = np.fromiter(map(float, fields), np.float64, len(fields))
+    except ValueError:
+        table = np.array([np.nan])
+    if not (np.abs(table) < _LARGEST).all():
+        for i, line in enumerate(lines):
+            on_line(path, line).numbers(fields[i * columns : (i + 1) * columns])
+    return table.reshape(-1, columns)

@@ -1,23 +1,30 @@
 """DOTA's Task 1 results: a folder of `Task1_<class>.txt`, a row `image score x1 y1 ... x4 y4`."""
 
+import itertools
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TextIO
 from urllib.parse import quote, unquote
 
+import numpy as np
+
 from aslant.errors import AslantError
 from aslant.files import replacing
 from aslant.labels.dataset import image_stem
 from aslant.labels.detections import Detections
-from aslant.labels.rows import Predictions, read_rows, text_files
+from aslant.labels.rows import number_table, on_line, read_lines
 
 _PREFIX = "Task1_"
 _ROW = "%s %.6f" + " %.2f" * 8 + "\n"
 
 
 def _files(folder: Path) -> list[Path]:
-    return [path for path in text_files(folder) if path.name.startswith(_PREFIX)]
+    return sorted(folder.glob(f"{_PREFIX}*.txt"))
+
+
+def holds_results(folder: Path) -> bool:
+    return bool(_files(folder))
 
 
 def _file_name(name: str) -> str:
@@ -27,16 +34,27 @@ def _file_name(name: str) -> str:
 
 
 def read(folder: Path) -> list[Detections]:
-    if not (files := _files(folder)):
-        raise AslantError(f"{folder} holds no {_PREFIX}<class>.txt files.")
-    predictions = Predictions()
+    files = _files(folder)
+    images: dict[str, int] = {}
+    owners, tables = [], []
     for file in files:
-        name = unquote(file.stem.removeprefix(_PREFIX))
-        for row in read_rows(file):
-            if len(row.fields) < 10:
-                raise row.expected("image score x1 y1 x2 y2 x3 y3 x4 y4")
-            predictions.add(" ".join(row.fields[:-9]), name, row.numbers(row.fields[-9:]))
-    return predictions.by_image()
+        lines, fields = [], []
+        for number, line in read_lines(file):
+            words = line.rsplit(None, 9)  # an image's name may have spaces
+            if len(words) < 10:
+                raise on_line(file, number).expected("image score x1 y1 x2 y2 x3 y3 x4 y4", line)
+            owners.append(images.setdefault(words[0].strip(), len(images)))
+            lines.append(number)
+            fields += words[1:]
+        tables.append(number_table(file, lines, fields, 9))
+    classes = [unquote(file.stem.removeprefix(_PREFIX)) for file in files]
+    order = np.argsort(np.array(owners, int), kind="stable")
+    labels = np.repeat(np.arange(len(files)), list(map(len, tables)))[order]
+    table, ends = np.concatenate(tables)[order], np.cumsum(np.bincount(np.array(owners, int)))
+    return [
+        Detections.from_corners(table[a:b, 1:], labels[a:b], classes, scores=table[a:b, 0], image=x)
+        for x, (a, b) in zip(images, itertools.pairwise([0, *ends]), strict=True)
+    ]
 
 
 def write(results: Iterable[Detections], folder: Path) -> None:
@@ -46,16 +64,15 @@ def write(results: Iterable[Detections], folder: Path) -> None:
             f"{folder} is a file, and the dota format is a folder. Give another name."
         )
     files: dict[str, TextIO] = {}
-    stems: set[str] = set()
+    stems: dict[str, str] = {}
     with ExitStack() as stack:
         for found in results:
             stem = image_stem(found.image)
-            if not stem or stem in stems:
+            if not stem or stems.setdefault(stem, found.image) != found.image:
                 raise AslantError(
                     f"Task 1 files name an image by its stem, and {stem!r} does not tell "
                     "the images apart. Give each its own name, or write CSV."
                 )
-            stems.add(stem)
             for name in sorted(set(found.classes) - files.keys()):
                 draft = stack.enter_context(replacing(folder / _file_name(name)))
                 files[name] = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))

@@ -1,5 +1,8 @@
-"""YOLO-OBB: a `data.yaml`, and rows `class x1 y1 ... x4 y4` in shares of the image's size."""
+"""YOLO: a `data.yaml`, and rows of a class and coordinates in shares of the image's size."""
 
+import os
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,102 +11,118 @@ import yaml
 
 from aslant.errors import AslantError
 from aslant.files import read_text
-from aslant.imagery.raster import image_size, is_image
-from aslant.labels.dataset import Dataset, Sample, pair_files
+from aslant.geometry.boxes import to_corners
+from aslant.labels.copies import put, stored
+from aslant.labels.dataset import image_stem
 from aslant.labels.detections import Detections
-from aslant.labels.rows import read_rows, text_files
+from aslant.labels.entries import Entry
+from aslant.labels.rows import on_line, read_lines
 
-_SPLITS = ("train", "val", "test")
 _FARTHEST = 3  # corners may lie outside the image, but pixel numbers would lie further still
 
 
-def _settings_file(path: Path) -> Path | None:
-    if path.is_dir():
-        path = path / "data.yaml"
-    return path if path.is_file() and path.suffix.lower() in (".yaml", ".yml") else None
+def is_row(line: str) -> bool:
+    """Whether a file's first line is in this format."""
+    return bool(re.fullmatch(r"\s*\d+(\.0*)?(\s+[-+]?[0-2]?[.\d]\S*){4,}\s*", line))
 
 
-def _settings(file: Path) -> dict[str, Any]:
-    try:
-        # Every value stays text, or a class called "no" or "010" would not.
-        settings = yaml.load(read_text(file), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise AslantError(f"{file} is not valid YAML: {error}") from None
-    if not isinstance(settings, dict):
-        raise AslantError(f"{file} must hold 'train', 'val' and 'names' entries.")
-    return settings
+class Settings:
+    """A `data.yaml`."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        try:
+            # Every value stays text, or a class called "no" or "010" would not.
+            self._values: Any = yaml.load(read_text(file), yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            raise AslantError(f"{file} is not valid YAML: {error}") from None
+        if not isinstance(self._values, dict):
+            raise AslantError(f"{file} must hold 'train', 'val' and 'names' entries.")
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        names = self._values.get("names")
+        if isinstance(names, dict):
+            names = [names.get(str(i)) for i in range(len(names))]
+        if not isinstance(names, list) or not all(isinstance(n, str) and n for n in names or [0]):
+            raise AslantError(f"{self.file}: 'names' must list the classes, or number them from 0.")
+        if len(set(names)) < len(names):
+            raise AslantError(f"{self.file}: 'names' has a class twice. Give each its own name.")
+        return tuple(names)
+
+    def _places(self, entry: str) -> Iterator[Path]:
+        # `path` often names the author's own disk, and Roboflow's entries start with a stray "../".
+        folder, entry, root = self.file.parent, entry.replace("\\", "/"), self._values.get("path")
+        for text in (entry, entry.replace("valid/", "val/")):
+            yield folder / text.removeprefix("../")
+            yield folder / (root if isinstance(root, str) else "") / text
+            yield folder / "/".join(Path(text).parts[-2:])
+
+    def splits(self) -> dict[str, list[Path]]:
+        """Each split's image folders, or its files that list images."""
+        result: dict[str, list[Path]] = {}
+        for split in ("train", "val", "test"):
+            value = self._values.get(split, self._values.get("valid") if split == "val" else None)
+            for entry in value if isinstance(value, list) else [value]:
+                if entry in (None, "", "null", "~"):
+                    continue
+                place = isinstance(entry, str) and next(
+                    filter(Path.exists, self._places(entry)), None
+                )
+                if place:
+                    result.setdefault(split, []).append(Path(os.path.normpath(place)))
+                elif split != "test":  # Roboflow names a test folder whether or not there is one
+                    shown = entry if isinstance(entry, str) else "a list or table"
+                    raise AslantError(
+                        f"{self.file}: {split} names {shown!r}, which does not exist."
+                    )
+        if not result:
+            raise AslantError(
+                f"{self.file} names no images. Add a line like 'train: images/train'."
+            )
+        return result
 
 
-def _classes(file: Path, names: Any) -> tuple[str, ...]:
-    if isinstance(names, dict):
-        names = [names.get(str(i)) for i in range(len(names))]
-    if not names or not isinstance(names, list) or not all(isinstance(n, str) for n in names):
-        raise AslantError(f"{file}: 'names' must list the classes, or number them from 0.")
-    if len(set(names)) < len(names):
-        raise AslantError(f"{file}: 'names' has the same class twice. Give each its own name.")
-    return tuple(names)
-
-
-def splits(path: Path) -> list[str] | None:
-    """The names of the splits, or None if `path` is not in this format."""
-    file = _settings_file(path)
-    if file is None:
-        return None
-    settings = _settings(file)
-    if not (named := [name for name in _SPLITS if settings.get(name, "") not in ("", "null", "~")]):
-        raise AslantError(f"{file} names no images. Add a line such as 'train: images/train'.")
-    return named
-
-
-def _image_folder(file: Path, root: str, entry: str) -> Path:
-    # `path` often names the author's own disk, and Roboflow's entries start with a stray "../".
-    entry = entry.replace("\\", "/")
-    places = [file.parent / root / entry, file.parent / entry]
-    places.append(file.parent / entry.removeprefix("../"))
-    for place in places:
-        if place.is_dir():
-            return place
-    raise AslantError(f"{file}: {entry!r} is not a folder of images. Looked for {places[0]}.")
-
-
-def _label_folder(images: Path) -> Path:
-    """The path with its last `images` part read as `labels`, or else the folder itself."""
+def label_folder(images: Path) -> Path:
+    """The path with its last `images` part read as `labels` or `labelTxt`, or else itself."""
     parts = list(images.parts)
     if "images" in parts:
-        parts[-1 - parts[::-1].index("images")] = "labels"
-    return Path(*parts) if Path(*parts).is_dir() else images
+        last = len(parts) - 1 - parts[::-1].index("images")
+        for name in ("labels", "labelTxt"):
+            if Path(*parts[:last], name).is_dir():
+                return Path(*parts[:last], name, *parts[last + 1 :])
+    return images
 
 
-def _sample(image: Path | None, file: Path | None, classes: tuple[str, ...]) -> Sample:
-    if image is None:
-        raise AslantError(f"{file} has no image of the same name. Add it, or remove the file.")
-    rows = []
-    for row in read_rows(file) if file else ():
-        if len(row.fields) != 9:
-            raise row.expected("class x1 y1 x2 y2 x3 y3 x4 y4")
-        label, *corners = values = row.numbers(row.fields)
-        if not (label.is_integer() and 0 <= label < len(classes)):
-            raise row.error(f"class {row.fields[0]} is not among the {len(classes)} in 'names'.")
-        if (farthest := max(corners, key=abs)) and abs(farthest) > _FARTHEST:
-            raise row.error(f"{farthest:g} looks like pixels. Divide by the image's size.")
-        rows.append(values)
-    table = np.reshape(rows, (-1, 9))
-    quads = table[:, 1:].reshape(-1, 4, 2) * (image_size(image) if rows else 1)
-    return Sample(image, Detections.from_corners(quads, table[:, 0], classes, image=image.name))
+def read(path: Path, classes: tuple[str, ...] | None) -> list[Entry]:
+    """Rows of a quadrilateral, a longer polygon, or an upright box's centre and size."""
+    entry = Entry(path, path.stem, classes=classes or (), relative=True)
+    for number, line in read_lines(path):
+        place = on_line(path, number)
+        label, *values = place.numbers(line.split())
+        if len(values) % 2 or len(values) < 4:
+            raise place.expected("class x1 y1 x2 y2 x3 y3 x4 y4", line)
+        if not (label.is_integer() and 0 <= label < (len(classes) if classes else np.inf)):
+            raise place.error(f"class {label:g} is not among the {len(classes or ())} in 'names'.")
+        if abs(farthest := max(values, key=abs)) > _FARTHEST:
+            raise place.error(f"{farthest:g} looks like pixels. Divide by the image's size.")
+        points = to_corners([*values, 0])[0] if len(values) == 4 else np.reshape(values, (-1, 2))
+        entry.add(points, classes[int(label)] if classes else str(int(label)))
+    return [entry]
 
 
-def read(path: Path, split: str | None) -> Dataset:
-    file = _settings_file(path)
-    assert file is not None
-    assert split is not None
-    settings = _settings(file)
-    classes = _classes(file, settings.get("names"))
-    entries = settings[split] if isinstance(settings[split], list) else [settings[split]]
-    samples = []
-    for entry in entries:
-        top = _image_folder(file, str(settings.get("path", "")), str(entry))
-        for folder in [top, *sorted(p for p in top.rglob("*/") if not p.name.startswith("."))]:
-            labels = [p for p in text_files(_label_folder(folder)) if p.name != "classes.txt"]
-            pairs = pair_files(filter(is_image, folder.iterdir()), labels)
-            samples += [_sample(image, label, classes) for image, label in pairs]
-    return Dataset(file.resolve().parent.name, classes, tuple(samples))
+def write(images: Iterable[Detections], folder: Path, split: str | None) -> None:
+    file, split = folder / "data.yaml", split or "train"
+    settings = yaml.safe_load(read_text(file)) if file.exists() else {"names": {}}
+    ids = {name: key for key, name in settings["names"].items()}
+    for objects in stored(images, folder / "images" / split):
+        for name in objects.classes:
+            ids.setdefault(name, len(ids))
+        shares = objects.corners / (objects.source.width, objects.source.height)
+        rows = [
+            f"{ids[name]} {' '.join(f'{v:.9f}' for v in quad)}\n"
+            for name, quad in zip(objects.names, shares.reshape(-1, 8).tolist(), strict=True)
+        ]
+        put(folder / "labels" / split / f"{image_stem(objects.image)}.txt", "".join(rows))
+    settings |= {split: f"images/{split}", "names": {key: name for name, key in ids.items()}}
+    put(file, yaml.safe_dump(settings, allow_unicode=True))

@@ -24,7 +24,7 @@ class Assignment(NamedTuple):
     boxes: Tensor  # (B, P, 5)
     weights: Tensor  # (B, P); 0 for the slots that are not used
     scores: Tensor  # (B, K, C) wanted of every cell
-    taught: Tensor  # (B, K, 1); false on objects that are ignored
+    taught: Tensor  # (B, K, C); false where the labels leave it open
 
 
 def _near(grids: Sequence[Sequence[int]], boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,5 +86,5 @@ def assign(
         objects.expand(-1, -1, _CELLS_AN_OBJECT, -1).flatten(1, 2),
         weights,
         wanted,
-        ((ignored == 0) | (strongest > 0)).unsqueeze(-1),
+        ((ignored == 0).unsqueeze(2) & targets.judges(boxes)) | (strongest > 0).unsqueeze(2),
     )

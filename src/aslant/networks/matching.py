@@ -21,6 +21,13 @@ class Targets(NamedTuple):
 
     boxes: Tensor  # (B, G, 5)
     labels: Tensor  # (B, G): a class, IGNORED or BACKGROUND
+    labelled: Tensor  # (B, C): the classes that each image's labellers looked for
+    min_size: Tensor  # (B,): and from what length
+
+    def judges(self, boxes: Tensor) -> Tensor:
+        """`(B, K, C)`: whether no label at a box `(B, K, 5)` means that the class is not there."""
+        large = boxes[..., 2:4].amax(2) >= self.min_size.unsqueeze(1)
+        return large.unsqueeze(2) & self.labelled.unsqueeze(1)
 
 
 class Rule(NamedTuple):
@@ -60,7 +67,7 @@ def rotated_iou(objects: Tensor, candidates: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def match(candidates: Tensor, targets: Targets, rule: Rule) -> Targets:
+def match(candidates: Tensor, targets: Targets, rule: Rule) -> tuple[Tensor, Tensor]:
     """For each of the `(B, A, 5)` candidates, the box and the label that it should predict."""
     batch, count, _ = candidates.shape
     best = candidates.new_zeros(batch, count)
@@ -76,7 +83,7 @@ def match(candidates: Tensor, targets: Targets, rule: Rule) -> Targets:
         owner = torch.where(value > best, index + start, owner)
         best = torch.maximum(best, value)
     labels = torch.where(best >= rule.positive, targets.labels.gather(1, owner), IGNORED)
-    return Targets(take(targets.boxes, owner), labels.masked_fill(best < rule.negative, BACKGROUND))
+    return take(targets.boxes, owner), labels.masked_fill(best < rule.negative, BACKGROUND)
 
 
 def sample(labels: Tensor, count: int, positive_share: float) -> tuple[Tensor, Tensor]:

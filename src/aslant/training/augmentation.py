@@ -5,7 +5,8 @@ import numpy as np
 
 from aslant.geometry.boxes import Floats, Ints, canonical, from_corners, transform
 from aslant.geometry.overlap import trim
-from aslant.imagery.raster import BLANK, Pixels
+from aslant.imagery.decoding import Window
+from aslant.imagery.raster import BLANK, GRID, Pixels
 from aslant.networks.matching import IGNORED
 from aslant.training.recipe import Recipe
 
@@ -21,17 +22,24 @@ def random_view(centre: Floats, recipe: Recipe, rng: np.random.Generator) -> Flo
     return np.column_stack([linear, recipe.crop / 2 - linear @ centre])
 
 
-def warp_pixels(pixels: Pixels, matrix: Floats, side: int) -> Pixels:
-    # Only the part in view is passed on, since OpenCV cannot warp from 32,767 pixels up.
+def in_view(matrix: Floats, side: int, size: Ints) -> Window:
+    """The part of a scene of this width and height that a crop shows, starting on the grid."""
     frame = np.array([[0.0, 0], [side, 0], [side, side], [0, side]])
     seen = transform(frame, np.asarray(cv2.invertAffineTransform(matrix)))
-    last = np.array(pixels.shape[1::-1]) - 1
-    left, top = start = np.clip(seen.min(0).astype(int) - 2, 0, last)
-    right, bottom = np.clip(seen.max(0).astype(int) + 2, start, last) + 1
-    # OpenCV puts (0, 0) at the centre of a pixel, not at its corner.
-    shifted = np.column_stack([matrix[:, :2], transform(start + 0.5, matrix) - 0.5])
-    part = pixels[top:bottom, left:right]
-    return np.asarray(cv2.warpAffine(part, shifted, (side, side), borderValue=(BLANK,) * 3))
+    start = np.clip(seen.min(0).astype(int) - 2, 0, size - 1) // GRID * GRID
+    end = np.clip(seen.max(0).astype(int) + 2, start, size - 1) + 1
+    return Window(*start.tolist(), *(end - start).tolist())
+
+
+def warp_pixels(part: Pixels, view: Window, matrix: Floats, side: int, margin: int) -> Pixels:
+    """The crop, from the part of the scene that is in view. `margin` is the grey beyond it."""
+    # OpenCV puts (0, 0) at the centre of a pixel, not at its corner, and warps four bands at most.
+    shifted = np.column_stack([matrix[:, :2], transform(np.add(view[:2], 0.5), matrix) - 0.5])
+    groups = [
+        cv2.warpAffine(part[..., i : i + 4], shifted, (side, side), borderValue=(margin,) * 4)
+        for i in range(0, part.shape[2], 4)
+    ]
+    return np.dstack(groups) if len(groups) > 1 else np.atleast_3d(groups[0])
 
 
 def warp_objects(corners: Floats, labels: Ints, matrix: Floats, side: int) -> tuple[Floats, Ints]:
@@ -46,7 +54,8 @@ def warp_objects(corners: Floats, labels: Ints, matrix: Floats, side: int) -> tu
 def recolour(pixels: Pixels, strength: float, rng: np.random.Generator) -> Pixels:
     """Random brightness, contrast, saturation and colour cast, as one colour matrix."""
     brightness, contrast, saturation = 1 + strength * rng.uniform(-1, 1, 3) * (1, 1, 2)
-    cast = 1 + strength / 4 * rng.uniform(-1, 1, (3, 1))
-    mix = (saturation * np.eye(3) + (1 - saturation) / 3) * contrast
-    matrix = np.column_stack([mix, np.full(3, BLANK * (1 - contrast))]) * cast * brightness
-    return np.asarray(cv2.transform(pixels, matrix))
+    bands = pixels.shape[2]
+    cast = 1 + strength / 4 * rng.uniform(-1, 1, (bands, 1))
+    mix = (saturation * np.eye(bands) + (1 - saturation) / bands) * contrast
+    matrix = np.column_stack([mix, np.full(bands, BLANK * (1 - contrast))]) * cast * brightness
+    return np.atleast_3d(cv2.transform(pixels, matrix))

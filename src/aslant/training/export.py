@@ -3,19 +3,17 @@
 import copy
 import json
 import warnings
-from pathlib import Path
 
 import torch
 
-from aslant.files import replacing
 from aslant.networks.network import Network
 from aslant.spec import COUNTS_KEY, METADATA_KEY, SIZE_STEP
 
 _OPSET = 18
 
 
-def export_onnx(network: Network, path: Path) -> None:
-    """Write a graph from `pixels` (1, H, W, bands) to `boxes` (1, K, 5) and `scores` (1, K, C)."""
+def export_onnx(network: Network) -> bytes:
+    """A graph from `pixels` (1, H, W, bands) to `boxes` (1, K, 5) and `scores` (1, K, C)."""
     counts = network.parameter_counts()
     network = copy.deepcopy(network).cpu().eval().requires_grad_(False)
     spec = network.spec
@@ -41,5 +39,5 @@ def export_onnx(network: Network, path: Path) -> None:
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     model.graph.metadata_props.clear()
     model.metadata_props.update({METADATA_KEY: spec.to_json(), COUNTS_KEY: json.dumps(counts)})
-    with replacing(path) as draft:
-        program.save(draft, external_data=False)
+    content: bytes = program.model_proto.SerializeToString()
+    return content

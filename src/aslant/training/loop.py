@@ -6,6 +6,7 @@ import os
 import time
 from statistics import fmean
 
+import msgspec
 import torch
 
 from aslant.errors import AslantError
@@ -51,7 +52,8 @@ class Loop:
             steps = recipe.steps or (recipe.epochs or _DEFAULT_EPOCHS) * self.crops.per_epoch
             state.progress = min(1.0, state.step / steps)
             return
-        reserve = 1.5 * state.validation_seconds + self._export_seconds
+        validations = 2.5 if recipe.int8 else 1.5  # the two more that int8 needs run compiled
+        reserve = validations * state.validation_seconds + self._export_seconds * (1 + recipe.int8)
         left = budget - min(reserve, _LARGEST_RESERVE * budget) - self._elapsed()
         share = step_seconds / (step_seconds + left) if left > 0 else 1
         state.progress = 1 - (1 - state.progress) * (1 - share)
@@ -84,6 +86,9 @@ class Loop:
         detector = torch_detector(learner.average, learner.device, self.recipe.precision)
         scores = detector.evaluate(data)
         state.history[-1] |= {k: v for k, v in scores.to_dict().items() if k != "classes"}
+        if self.recipe.min_score is None:
+            threshold = round(min(0.9, max(0.05, scores.threshold)), 3)
+            learner.average.spec = msgspec.structs.replace(detector.spec, min_score=threshold)
         save_network(learner.average, self.folder.path / LAST)
         # AP50 alone saturates, and would keep early weights whose boxes are loose.
         if (merit := scores.map50 + scores.map50_95) >= state.best:

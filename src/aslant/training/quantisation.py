@@ -2,22 +2,21 @@
 
 import contextlib
 import io
+import itertools
 import logging
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from aslant.files import write_bytes
-from aslant.imagery.raster import Pixels
 from aslant.networks.backbones.swift import PIXEL_SCALE
 from aslant.spec import ModelSpec
 from aslant.telemetry import silenced
+from aslant.training.sampling import Crops
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
+_SAMPLES = 96
 
 
 def _decoding(graph: onnx.GraphProto) -> list[str]:
@@ -51,9 +50,11 @@ def _keep_pixels_as_bytes(graph: onnx.GraphProto) -> None:
         graph.initializer.remove(constant)
 
 
-def quantise(source: Path, spec: ModelSpec, samples: Sequence[Pixels], path: Path) -> None:
-    """Write `source` in int8, with ranges measured on `(H, W, C)` samples of one size."""
-    model = onnx.load_from_string(source.read_bytes())
+def quantise(exported: bytes, spec: ModelSpec, crops: Crops) -> bytes:
+    """An exported model in int8, with the ranges that some training crops give."""
+    model = onnx.load_from_string(exported)
+    batches = (crops[step].pixels.numpy() for step in itertools.count())
+    samples = list(itertools.islice(itertools.chain.from_iterable(batches), _SAMPLES))
     with silenced():
         import nncf
 
@@ -73,4 +74,5 @@ def quantise(source: Path, spec: ModelSpec, samples: Sequence[Pixels], path: Pat
     if spec.architecture.backbone == "swift":
         _keep_pixels_as_bytes(result.graph)
     onnx.helper.set_model_props(result, {p.key: p.value for p in model.metadata_props})
-    write_bytes(path, result.SerializeToString())
+    content: bytes = result.SerializeToString()
+    return content

@@ -3,14 +3,16 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from aslant.errors import AslantError, unknown
+from aslant.errors import AslantError
 from aslant.files import read_text
+from aslant.labels.options import Source
 from aslant.presets import Settings
+from aslant.settings import check_keys, convert
 from aslant.spec import Architecture, Count, Overlap, Scale, Share, Side
 
 _Positive = Annotated[float, Meta(gt=0, le=1e9)]
@@ -21,6 +23,12 @@ LENGTH_KEYS = ("time", "epochs", "steps")
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 
 
+def source_names(path: Path) -> list[str]:
+    """What a recipe may call a data set: its path, its name, or a label file's folder."""
+    full = path.absolute()
+    return [str(path), full.name, full.stem, *([full.parent.name] if path.is_file() else [])]
+
+
 class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How a network is trained. docs/training.md explains each key."""
 
@@ -28,6 +36,12 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     time: str | None = None
     epochs: _Positive | None = None
     steps: Annotated[int, Meta(ge=1)] | None = None
+
+    # Data
+    bands: tuple[Count, ...] | None = None
+    values: Literal["auto", "linear", "power", "decibels"] = "auto"
+    class_map: dict[str, str] = {}
+    sources: dict[str, Source] = {}
 
     # Crops
     scale: Scale | None = None
@@ -38,6 +52,7 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     flip: bool = True
     zoom: Annotated[float, Meta(ge=1, le=8)] = 1.3
     colour: Share = 0.25
+    black_margin: Share = 0
     cache_gb: _Amount = 4
 
     # Weights
@@ -65,7 +80,7 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tile: Side = 640
     overlap: Overlap = 0.25
     int8: bool = False
-    min_score: Share = 0.5
+    min_score: Share | None = None
     nms_iou: Share = 0.1
 
     def __post_init__(self) -> None:
@@ -73,6 +88,12 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ValueError("give only one of time, epochs and steps")
         if self.time is not None and not self.seconds:
             raise ValueError(f"time {self.time!r} is not a duration such as 90s, 30m or 1h30m")
+
+    def source(self, path: Path, **given: Any) -> Source:
+        """How to read a data set: its table, by its path or name, under what is `given`."""
+        table = next((self.sources[x] for x in source_names(path) if x in self.sources), Source())
+        values = overlay(msgspec.to_builtins(table), given)
+        return convert(values | {"class_map": self.class_map | values.get("class_map", {})}, Source)
 
     @property
     def seconds(self) -> float | None:
@@ -98,31 +119,14 @@ def overlay(base: Settings, changes: Settings) -> Settings:
     return base | changes
 
 
-_T = TypeVar("_T", Architecture, Recipe)
-
-
-def _convert(settings: Settings, kind: type[_T]) -> _T:
-    own = {key: value for key, value in settings.items() if key in kind.__struct_fields__}
-    for field in msgspec.inspect.type_info(kind).fields:  # type: ignore[attr-defined]
-        listed = isinstance(field.type, msgspec.inspect.VarTupleType)
-        if listed and isinstance(own.get(field.name), str | int | float):
-            own[field.name] = [own[field.name]]
-    try:
-        return msgspec.convert(own, kind)
-    except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        key = re.split(r"[`\[]", place)[0]
-        value = f" {key} = {own[key]!r}" if key in own else ""
-        raise AslantError(f"Bad setting{value}: {problem}. See docs/training.md.") from None
-
-
 def resolve(settings: Settings) -> tuple[Architecture, Recipe]:
     """Check flat settings, and sort them into the network's and the training's."""
-    keys = Architecture.__struct_fields__ + Recipe.__struct_fields__
-    if strangers := settings.keys() - keys:
-        raise unknown("setting", min(strangers), keys)
-    plain = {k: str(v) if isinstance(v, Path) else v for k, v in settings.items()}
-    return _convert(plain, Architecture), _convert(plain, Recipe)
+    network = Architecture.__struct_fields__
+    check_keys(settings, network + Recipe.__struct_fields__)
+    return (
+        convert({k: v for k, v in settings.items() if k in network}, Architecture),
+        convert({k: v for k, v in settings.items() if k not in network}, Recipe),
+    )
 
 
 def flatten(architecture: Architecture, recipe: Recipe) -> dict[str, Any]:

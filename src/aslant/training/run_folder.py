@@ -13,7 +13,7 @@ from msgspec import Struct
 from torch import Tensor
 
 from aslant.errors import AslantError
-from aslant.files import write_bytes
+from aslant.files import clear_drafts, write_bytes
 from aslant.model_files import BEST, EXPORTED, LAST, read_description
 from aslant.networks.weights import save_tensors
 from aslant.presets import Settings
@@ -76,8 +76,7 @@ class RunFolder:
             raise AslantError(f"Another run is using {self.path}. Give another folder.") from None
         with held:
             for name in _FILES:
-                for draft in self.path.glob(f".{name}.*.draft"):
-                    draft.unlink()
+                clear_drafts(self.path / name)
             yield
 
     def read_state(self) -> RunState | None:

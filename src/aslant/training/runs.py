@@ -9,6 +9,8 @@ import msgspec
 import torch
 
 from aslant.errors import AslantError
+from aslant.files import write_bytes
+from aslant.inference.openvino_runtime import onnx_detector
 from aslant.labels.dataset import Dataset
 from aslant.model_files import BEST, EXPORTED, locate, read_spec
 from aslant.networks.backbones.library import takes_one_size
@@ -16,17 +18,20 @@ from aslant.networks.devices import pick_device
 from aslant.networks.network import Network
 from aslant.networks.weights import load_network
 from aslant.presets import PRESETS, Settings, preset
-from aslant.progress import track
 from aslant.spec import Architecture, ModelSpec
 from aslant.training.export import export_onnx
 from aslant.training.learner import Learner
 from aslant.training.loop import Loop
+from aslant.training.quantisation import quantise
 from aslant.training.recipe import Recipe, flatten, overlay, resolve
 from aslant.training.run_folder import RunFolder, RunState
-from aslant.training.sampling import Crops, choose_scale
+from aslant.training.sampling import Crops
+from aslant.training.survey import as_seen, choose_model_bands, choose_scale, learnt_resolutions
 
 # These do not change what is learnt, so a run may resume with others.
 _FREE_ON_RESUME = {"device", "precision", "cache_gb", "checkpoint_seconds"}
+
+_INT8_LOSS = 1.0  # of AP50
 
 _log = logging.getLogger(__name__)
 
@@ -83,13 +88,15 @@ def _spec(name: str, architecture: Architecture, recipe: Recipe, data: Dataset) 
         name=name,
         architecture=architecture,
         classes=data.classes,
+        bands=choose_model_bands(data, recipe.bands),
         scale=recipe.scale,
+        gsd=learnt_resolutions(data, recipe.scale),
         tile=recipe.tile,
         overlap=recipe.overlap,
         fixed_tile=architecture.from_timm and takes_one_size(architecture.backbone),
-        min_score=recipe.min_score,
+        min_score=0.5 if recipe.min_score is None else recipe.min_score,
         nms_iou=recipe.nms_iou,
-        data=(data.name,),
+        data=tuple(data.name.split(" + ")),
     )
 
 
@@ -106,6 +113,22 @@ def _first_weights(spec: ModelSpec, model: str, recipe: Recipe) -> Network:
     network.load_state_dict(weights, strict=False)
     _log.info("Took %d of %d tensors from %s.", len(weights), len(own), path)
     return network
+
+
+def _export(network: Network, crops: Crops, validation: Dataset, path: Path) -> None:
+    """Write the int8 model if the recipe asks for one and it is as good, and else the float one."""
+    model = export_onnx(network)
+    if crops.recipe.int8:
+        small = quantise(model, network.spec, crops)
+        before, after = (
+            onnx_detector(x, "auto", cached=False).evaluate(validation).map50
+            for x in (model, small)
+        )
+        kept = before - after < _INT8_LOSS
+        model = small if kept else model
+        verdict = "int8" if kept else "floats"
+        _log.info("AP50 is %.1f in floats and %.1f in int8; keeping %s.", before, after, verdict)
+    write_bytes(path, model)
 
 
 def run(
@@ -136,16 +159,14 @@ def run(
         learner = Learner(network, recipe, device)
         if stored:
             learner.restore(folder.read_tensors())
+        data, validation = (as_seen(part, spec, recipe) for part in sets)
         crops = Crops(data, recipe, spec.scale)
-        for sample in validation:
-            sample.image_path()  # a missing image should stop the run now, not at its end
-        for index in track(range(len(data)), "Reading images"):
-            crops.fill_cache(index)
+        crops.fill_cache()
         _log.info(
             "Training %s on %d images at scale %g, validating on %d; on %s from step %d.",
             *(state.model, len(data), spec.scale, len(validation), device, state.step),
         )
         Loop(learner, crops, folder, state, started).run(validation)
         _log.info("Exporting.")
-        export_onnx(load_network(output / BEST), output / EXPORTED)
+        _export(load_network(output / BEST), crops, validation, output / EXPORTED)
         folder.finish()

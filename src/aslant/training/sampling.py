@@ -1,33 +1,31 @@
 """Batches of crops drawn from whole scenes, so that no data set needs cutting up first."""
 
 import logging
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from aslant.errors import AslantError
-from aslant.geometry.boxes import Floats, Ints
-from aslant.imagery.raster import Pixels, Raster, image_size
-from aslant.labels.dataset import Dataset
+from aslant.drawing import blank_outside
+from aslant.geometry.boxes import Flags, Floats, Ints
+from aslant.imagery.decoding import Window
+from aslant.imagery.raster import BLANK, GRID, Pixels, exact_scale, source_step
+from aslant.labels.dataset import Dataset, Sample
 from aslant.networks.matching import BACKGROUND, Targets
-from aslant.training.augmentation import random_view, recolour, warp_objects, warp_pixels
+from aslant.progress import track
+from aslant.training.augmentation import in_view, random_view, recolour, warp_objects, warp_pixels
 from aslant.training.recipe import Recipe
-
-_SHORTEST_SIDE = 8  # pixels that the thinner objects should keep
-_LONGEST_SHARE = 0.8  # of a crop, that the longer objects should fit in
 
 _log = logging.getLogger(__name__)
 
 
-def choose_scale(data: Dataset, crop: int) -> float:
-    """Shrink until most objects fit in a crop, but not so far that the thin ones vanish."""
-    boxes = np.concatenate([sample.objects.boxes for sample in data])
-    longer, thinner = np.percentile(boxes[:, 2], 90), np.percentile(boxes[:, 3], 10)
-    fits = min(1.0, _LONGEST_SHARE * crop / max(longer, 1))
-    visible = min(2.0, _SHORTEST_SIDE / max(thinner, 1))
-    return max(0.05, round(20 * float(max(fits, visible))) / 20)
+class Crop(NamedTuple):
+    pixels: Pixels
+    boxes: Floats
+    labels: Ints
+    labelled: Flags  # for each class
+    min_size: float = 0
 
 
 class Batch(NamedTuple):
@@ -35,64 +33,97 @@ class Batch(NamedTuple):
     targets: Targets
 
 
-def collate(crops: list[tuple[Pixels, Floats, Ints]]) -> Batch:
-    """Stack crops, each its pixels, boxes and labels."""
-    most = max(1, *(len(labels) for _, _, labels in crops))
-    targets = Targets(torch.zeros(len(crops), most, 5), torch.full((len(crops), most), BACKGROUND))
-    for i, (_, boxes, labels) in enumerate(crops):
-        targets.boxes[i, : len(boxes)] = torch.tensor(boxes)
-        targets.labels[i, : len(labels)] = torch.tensor(labels)
-    return Batch(torch.from_numpy(np.stack([pixels for pixels, _, _ in crops])), targets)
+def collate(crops: list[Crop]) -> Batch:
+    pixels, _, _, labelled, min_size = zip(*crops, strict=True)
+    shape = len(crops), max(1, *(len(crop.labels) for crop in crops))
+    boxes, labels = np.zeros((*shape, 5), np.float32), np.full(shape, BACKGROUND)
+    for i, crop in enumerate(crops):
+        boxes[i, : len(crop.boxes)], labels[i, : len(crop.labels)] = crop.boxes, crop.labels
+    columns = boxes, labels, np.stack(labelled), np.array(min_size, np.float32)
+    return Batch(torch.from_numpy(np.stack(pixels)), Targets(*map(torch.from_numpy, columns)))
+
+
+class _Patch:
+    """A labelled window of an image, in resampled pixels from its own corner."""
+
+    def __init__(self, sample: Sample, window: Window, scale: float) -> None:
+        self.sample, self.window, self.scale = sample, window, exact_scale(scale)
+        self.size = np.maximum(1, np.round(np.multiply(window[2:], self.scale))).astype(int)
+        corners = (sample.objects.corners - window[:2]) * self.scale
+        near = ((corners.max(1) > 0) & (corners.min(1) < self.size)).all(1)
+        self.corners, self.labels = corners[near], sample.objects.labels[near]
+        self.labelled = np.array([c not in sample.unlabelled for c in sample.objects.classes])
+        self.cached: Pixels | None = None
+
+    def read(self, view: Window) -> Pixels:
+        left, top, width, height = view
+        if self.cached is not None:
+            return self.cached[top : top + height, left : left + width]
+        step = source_step(self.scale)
+        start = np.array([left, top]) * step // GRID
+        end = np.minimum(-(-np.array([left + width, top + height]) // GRID) * step, self.window[2:])
+        window = Window(*(start + self.window[:2]).tolist(), *(end - start).tolist())
+        pixels = self.sample.raster.read(window, self.scale)
+        if self.sample.area is not None:  # unlabelled ground is not shown, so it teaches nothing
+            pixels = blank_outside(pixels, self.sample.area, window)
+        return pixels[:height, :width]
+
+
+def _windows(sample: Sample) -> list[Window]:
+    """The whole image, or a window around each separate part of its labelled area."""
+    if sample.area is None:
+        return [sample.raster.whole]
+    parts: Any = getattr(sample.area, "geoms", [sample.area])
+    bounds = [np.reshape(part.bounds, (2, 2)) for part in parts if part.area >= 1]
+    corners = [(np.floor(a).astype(int), np.ceil(b).astype(int)) for a, b in bounds]
+    return [Window(*a.tolist(), *(b - a).tolist()) for a, b in corners]
 
 
 class Crops(torch.utils.data.Dataset[Batch]):
     """`crops[step]` is that step's batch. It depends on the seed and the step alone."""
 
     def __init__(self, data: Dataset, recipe: Recipe, scale: float) -> None:
-        self.data, self.recipe, self.scale = data, recipe, scale
-        self.sizes = np.array([image_size(sample.image_path()) for sample in data])
-        areas = self.sizes.prod(1) * scale**2
+        self.recipe = recipe
+        self.patches = [_Patch(x, window, x.scale or scale) for x in data for window in _windows(x)]
+        areas = np.array([patch.size.prod() for patch in self.patches], float)
         self.per_epoch = max(1, round(np.maximum(areas / recipe.crop**2, 1).sum() / recipe.batch))
-        self._by_area = areas / areas.sum()
         # The root keeps a car park from crowding out all the scenes with a few objects.
-        weights = np.sqrt([len(sample.objects) for sample in data])
-        self._by_objects = weights / weights.sum()
-        self._cached = np.cumsum(3 * areas) <= recipe.cache_gb * 1e9
-        self._cache: dict[int, Pixels] = {}
-        if not self._cached.all():
+        weights = np.sqrt([len(patch.labels) for patch in self.patches])
+        self._by_area, self._by_objects = (np.cumsum(x) / x.sum() for x in (areas, weights))
+        self._bytes = areas * len(data[0].raster.wanted)
+
+    def fill_cache(self) -> None:
+        """Decode as many of the images as the recipe lets stay in memory."""
+        fits = np.cumsum(self._bytes) <= self.recipe.cache_gb * 1e9
+        for patch in track(self.patches[: fits.sum()], "Reading images"):
+            patch.cached = patch.read(Window(0, 0, *patch.size.tolist()))
+        if not fits.all():
             _log.warning(
-                "The images take %.1f GB, so some are decoded again for every crop. If there is "
+                "The images take %.1f GB, so some are read again for every crop. If there is "
                 "memory to spare, raise it with --set cache_gb=N.",
-                3 * areas.sum() / 1e9,
+                self._bytes.sum() / 1e9,
             )
 
-    def fill_cache(self, index: int) -> None:
-        if self._cached[index]:
-            self._cache[index] = self._scene(index)
-
-    def _scene(self, index: int) -> Pixels:
-        if index in self._cache:
-            return self._cache[index]
-        raster = Raster(path := self.data[index].image_path())
-        if (raster.width, raster.height) != tuple(self.sizes[index]):
-            raise AslantError(f"{path} has an orientation tag that is ambiguous. Save it upright.")
-        return raster.read(scale=self.scale)
-
-    def _crop(self, rng: np.random.Generator) -> tuple[Pixels, Floats, Ints]:
-        side = self.recipe.crop
-        near = rng.random() < self.recipe.near_object
-        index = rng.choice(len(self.data), p=self._by_objects if near else self._by_area)
-        scene, objects = self._scene(index), self.data[index].objects
-        size = np.array(scene.shape[1::-1])
-        corners = objects.corners * (size / self.sizes[index])
+    def _crop(self, rng: np.random.Generator) -> Crop:
+        recipe, side = self.recipe, self.recipe.crop
+        near = rng.random() < recipe.near_object
+        shares = self._by_objects if near else self._by_area
+        patch = self.patches[np.searchsorted(shares, rng.random() * shares[-1], "right")]
         if near:
-            centre = rng.choice(corners).mean(0) + side * rng.uniform(-0.3, 0.3, 2)
+            centre = rng.choice(patch.corners).mean(0) + side * rng.uniform(-0.3, 0.3, 2)
         else:
-            centre = size * rng.random(2)
-        margin = np.minimum(0.35 * side, size / 2)  # keeps most of the crop on the scene
-        matrix = random_view(np.clip(centre, margin, size - margin), self.recipe, rng)
-        pixels = recolour(warp_pixels(scene, matrix, side), self.recipe.colour, rng)
-        return pixels, *warp_objects(corners, objects.labels, matrix, side)
+            centre = patch.size * rng.random(2)
+        inset = np.minimum(0.35 * side, patch.size / 2)  # keeps most of the crop on the scene
+        matrix = random_view(np.clip(centre, inset, patch.size - inset), recipe, rng)
+        view = in_view(matrix, side, patch.size)
+        black = recipe.black_margin and rng.random() < recipe.black_margin
+        pixels = warp_pixels(patch.read(view), view, matrix, side, 0 if black else BLANK)
+        return Crop(
+            recolour(pixels, recipe.colour, rng),
+            *warp_objects(patch.corners, patch.labels, matrix, side),
+            patch.labelled,
+            patch.sample.min_size * patch.scale * float(np.hypot(*matrix[0, :2])),
+        )
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng([self.recipe.seed, step])

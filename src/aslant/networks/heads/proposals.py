@@ -69,12 +69,15 @@ class ProposalNetwork(nn.Module):
         anchors, logits, deltas = (torch.cat(column, 1) for column in zip(*dense, strict=True))
         boxes, labels = match(anchors, targets, _RULE)
         index, labels = sample(labels, self.samples, positive_share=0.5)
-        positive, used = labels >= 0, labels != IGNORED
-        objectness = F.binary_cross_entropy_with_logits(
-            logits.gather(1, index), positive.float(), reduction="none"
-        )
-        wanted = self.coder.encode(take(anchors, index), take(boxes, index))
-        distance = F.smooth_l1_loss(take(deltas, index), wanted, reduction="none", beta=1 / 9)
+        anchors, logits, deltas = take(anchors, index), logits.gather(1, index), take(deltas, index)
+        # Objectness knows no classes. Where some are unlabelled, what already looks like an
+        # object may be one of those, and is left for the second stage to judge.
+        judged = targets.judges(self.coder.decode(anchors, deltas.detach())).all(2) | (logits < 0)
+        positive = labels >= 0
+        used = positive | ((labels != IGNORED) & judged)
+        objectness = F.binary_cross_entropy_with_logits(logits, positive.float(), reduction="none")
+        wanted = self.coder.encode(anchors, take(boxes, index))
+        distance = F.smooth_l1_loss(deltas, wanted, reduction="none", beta=1 / 9)
         count = used.sum().clamp(min=1)
         return {
             "loss_objectness": (objectness * used).sum() / count,

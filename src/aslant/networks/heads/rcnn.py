@@ -42,8 +42,11 @@ class RcnnHead(nn.Module):
         outputs, routing = self.mixture(Atlas(levels[:4]).align(rois))
         labels = labels.flatten()
         positive, used = labels >= 0, labels != IGNORED
-        classes = torch.where(positive, labels, self.classes)
-        surprise = F.cross_entropy(outputs[:, :-5], classes, reduction="none")
+        # Cross-entropy, except that an unlabelled class is as right an answer as background.
+        unjudged = F.pad(~targets.judges(rois).flatten(0, 1), (0, 1), value=True)
+        own = labels.unsqueeze(1) == torch.arange(self.classes + 1, device=labels.device)
+        right, logits = torch.where(positive.unsqueeze(1), own, unjudged), outputs[:, :-5]
+        surprise = logits.logsumexp(1) - logits.masked_fill(~right, -torch.inf).logsumexp(1)
         distance = F.smooth_l1_loss(outputs[:, -5:], wanted.flatten(0, 1), reduction="none")
         count = used.sum().clamp(min=1)
         return {

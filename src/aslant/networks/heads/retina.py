@@ -60,7 +60,9 @@ class RetinaHead(nn.Module):
         boxes, labels = match(anchors, targets, self.rule)
         positive = labels >= 0
         wanted = labels.unsqueeze(-1) == torch.arange(self.classes, device=labels.device)
-        focal = sigmoid_focal_loss(logits, wanted.float(), alpha=0.25, gamma=2).sum(-1)
+        focal = sigmoid_focal_loss(logits, wanted.float(), alpha=0.25, gamma=2)
+        judged = targets.judges(self.coder.decode(anchors, deltas.detach())) | positive.unsqueeze(2)
+        focal = (focal * judged).sum(-1)
         distance = F.l1_loss(deltas, self.coder.encode(anchors, boxes), reduction="none").sum(-1)
         count = positive.sum().clamp(min=1)
         return {

@@ -1,6 +1,6 @@
-"""The verbs that join the layers. Whatever needs torch is imported only when it is called."""
+"""Loading, training, exporting and describing models."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -8,25 +8,25 @@ from typing import Any
 import msgspec
 
 from aslant.errors import AslantError, unknown
-from aslant.evaluation.matching import align
-from aslant.evaluation.precision import Scores, score
-from aslant.files import PathLike
+from aslant.files import PathLike, write_bytes
 from aslant.inference.detector import Detector
-from aslant.inference.openvino_runtime import OpenVinoRuntime
-from aslant.labels.dataset import Dataset
-from aslant.labels.detections import Detections
-from aslant.labels.formats import read_dataset, read_predictions, split_names
+from aslant.inference.openvino_runtime import OpenVinoRuntime, onnx_detector
+from aslant.labels.dataset import Dataset, combine
+from aslant.labels.reading import Collection
 from aslant.model_files import locate
-from aslant.presets import PRESETS
+from aslant.presets import DEFAULT, PRESETS
 from aslant.spec import ModelSpec
-from aslant.training.recipe import overlay, read_recipe, resolve
+from aslant.training.recipe import Recipe, overlay, read_recipe, resolve, source_names
+
+Data = PathLike | Dataset
 
 _PRECISIONS = ("auto", "bf16", "fp32")
 _DOTA_CLASSES = 15
+_TRAIN_EXTRA = ("torch", "torchvision", "timm", "onnxscript", "matplotlib")
 
 
 def _require_torch(purpose: str) -> None:
-    if not all(map(find_spec, ("torch", "torchvision", "timm", "onnxscript", "matplotlib"))):
+    if not all(map(find_spec, _TRAIN_EXTRA)):
         raise AslantError(
             f"{purpose} needs the train extra. In Aslant's folder, run: pip install '.[train]'"
         )
@@ -45,8 +45,7 @@ def load(model: PathLike, *, device: str = "cpu", precision: str = "auto") -> De
     if path.suffix == ".onnx":
         if device != "cpu":
             raise AslantError(f"{path} runs on the CPU. For {device}, give a .safetensors file.")
-        runtime = OpenVinoRuntime(path, precision)
-        return Detector(runtime.spec, runtime)
+        return onnx_detector(path, precision)
     _require_torch(f"Running {path}")
     from aslant.inference.torch_runtime import torch_detector
     from aslant.networks.devices import pick_device
@@ -55,72 +54,81 @@ def load(model: PathLike, *, device: str = "cpu", precision: str = "auto") -> De
     return torch_detector(load_network(path), pick_device(device), precision)
 
 
+def _training_parts(
+    sets: Sequence[Data], recipe: Recipe, source: dict[str, Any], validation: Dataset | None
+) -> tuple[Dataset, Dataset]:
+    paths = [Path(data) for data in sets if not isinstance(data, Dataset)]
+    if strangers := recipe.sources.keys() - {n for path in paths for n in source_names(path)}:
+        raise unknown("source", min(strangers), [path.name for path in paths])
+    parts = []
+    for data in sets:
+        if isinstance(data, Dataset):
+            whole = data.relabel(recipe.class_map)
+            parts.append((whole, validation) if validation else whole.hold_out())
+        else:
+            collection = Collection(data, recipe.source(Path(data), **source))
+            parts.append((collection.get("train"), validation or collection.get("val")))
+    return combine([part for part, _ in parts]), validation or combine([part for _, part in parts])
+
+
 def train(
-    data: PathLike | Dataset,
-    model: PathLike,
-    output: PathLike,
+    data: Data | Sequence[Data],
+    model: PathLike = DEFAULT,
+    output: PathLike = "runs/model",
     *,
     validation: Dataset | None = None,
     recipe: PathLike | None = None,
+    source: dict[str, Any] | None = None,
     resume: bool = False,
     **settings: Any,
 ) -> Path:
     """Train a preset, or go on from a model's weights, and export it. Returns the run folder.
 
-    `settings` are those of docs/training.md, such as `time="30m"` or `scale=0.5`. They override
-    the TOML file `recipe`, which overrides the preset. Without `validation`, a path's own "val"
-    split is used, or else a tenth of the images.
+    `data` is one data set or a list of them. `settings` are those of docs/training.md, such as
+    `time="30m"`; they override the TOML file `recipe`, which overrides the preset. `source` holds
+    `read_dataset`'s keywords. Without `validation`, each set's own "val" split is used.
     """
     _require_torch("Training")
     changes = overlay(read_recipe(Path(recipe)) if recipe else {}, settings)
-    resolve(changes)  # a typo should not wait for the data and torch to load
-    if isinstance(data, Dataset):
-        sets = data.hold_out() if validation is None else (data, validation)
-    else:
-        sets = read_dataset(data, "train"), validation or read_dataset(data, "val")
+    sets = data if isinstance(data, list | tuple) else [data]
+    if not sets:
+        raise AslantError("Give at least one data set to train on.")
+    parts = _training_parts(sets, resolve(changes)[1], source or {}, validation)
     from aslant.training.runs import run
 
-    run(sets, str(model), Path(output), changes, resume)
+    run(parts, str(model), Path(output), changes, resume)
     return Path(output)
 
 
-def evaluate(
-    data: PathLike | Dataset,
-    model: PathLike | Detector | None = None,
-    *,
-    predictions: PathLike | Iterable[Detections] | None = None,
-    split: str | None = None,
-    scale: float | None = None,
-) -> Scores:
-    """Score a model, or ready predictions, by the DOTA protocol.
+def export(
+    model: PathLike, output: PathLike, *, int8: bool = False, calibrate: Data | None = None
+) -> Path:
+    """Write a run folder's best weights, or a .safetensors file, as one ONNX file.
 
-    `split` defaults to "val" where the data has splits, and otherwise to all of it.
+    `int8` quantises it, with the ranges that the training images of `calibrate` give.
     """
-    if (model is None) == (predictions is None):
-        raise AslantError("Give either a model (--model) or predictions (--predictions).")
-    if not isinstance(data, Dataset):
-        data = read_dataset(data, split or ("val" if len(split_names(data)) > 1 else None))
-    if model is not None:
-        return (model if isinstance(model, Detector) else load(model)).evaluate(data, scale)
-    if isinstance(predictions, str) or not isinstance(predictions, Iterable):
-        assert predictions is not None
-        predictions = read_predictions(predictions)
-    truth = [sample.objects for sample in data]
-    return score(truth, align(truth, predictions))
-
-
-def export(model: PathLike, output: PathLike) -> Path:
-    """Write a run folder's best weights, or a .safetensors file, as one ONNX file."""
     source, output = locate(model, exported=False), Path(output)
     if source.suffix == ".onnx":
         raise AslantError(f"{source} is already exported. Give a .safetensors file.")
     if output.suffix != ".onnx":
         raise AslantError(f"The output {output} must end in .onnx.")
+    if int8 != (calibrate is not None):
+        raise AslantError("--int8 and --calibrate DATA go together. Give both or neither.")
     _require_torch("Exporting")
     from aslant.networks.weights import load_network
     from aslant.training.export import export_onnx
+    from aslant.training.quantisation import quantise
+    from aslant.training.sampling import Crops
+    from aslant.training.survey import as_seen
 
-    export_onnx(load_network(source), output)
+    network = load_network(source)
+    spec, crops = network.spec, None
+    if calibrate is not None:
+        recipe = Recipe(crop=spec.tile if spec.fixed_tile else min(320, spec.tile))
+        data = _training_parts([calibrate], recipe, {}, None)[0]
+        crops = Crops(as_seen(data, spec, recipe), recipe, spec.scale)
+    exported = export_onnx(network)
+    write_bytes(output, quantise(exported, spec, crops) if crops else exported)
     return output
 
 
@@ -128,7 +136,7 @@ def info(model: PathLike) -> dict[str, Any]:
     """A model's spec and parameter counts. A preset is counted with DOTA's 15 classes."""
     is_preset = str(model) in PRESETS
     if not is_preset and (path := locate(model, exported=True)).suffix == ".onnx":
-        runtime = OpenVinoRuntime(path)
+        runtime = OpenVinoRuntime(path, cached=False)
         return {**msgspec.to_builtins(runtime.spec), **runtime.parameter_counts()}
     _require_torch(f"Counting the parameters of {model}")
     from aslant.networks.network import Network
@@ -143,6 +151,8 @@ def info(model: PathLike) -> dict[str, Any]:
         architecture=architecture,
         classes=("",) * _DOTA_CLASSES,
         tile=recipe.tile,
+        overlap=recipe.overlap,
+        nms_iou=recipe.nms_iou,
         terms="Apache-2.0. A preset is a design, and has no weights.",
     )
     return {**msgspec.to_builtins(spec), "classes": [], **Network(spec).parameter_counts()}

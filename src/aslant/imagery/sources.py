@@ -1,0 +1,168 @@
+"""Finding images, and opening them in GDAL without a connection that nobody asked for."""
+
+import os
+import re
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from aslant.errors import AslantError
+from aslant.files import PathLike
+from aslant.markup import read_xml
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jp2", ".j2k"),
+    *(".vrt", ".img", ".ntf", ".nitf"),
+)
+
+# GDAL goes by content, whatever the suffix, and a file in these formats can name a server.
+_FETCHING_DRIVERS = frozenset(
+    ("DAAS", "DERIVED", "EEDA", "EEDAI", "GTI", "HTTP", "KMLSUPEROVERLAY", "MRF", "NGW", "OGCAPI"),
+) | {"PLMOSAIC", "STACIT", "STACTA", "VRT", "WCS", "WMS", "WMTS"}
+_OPTIONS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # else each image of a folder costs a listing of all
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # which takes a file that is cut short for a whole one
+}
+_BLOCK_CACHE_BYTES = 64 * 2**20
+_DEEPEST_VRT = 8
+
+
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and bool(re.match(r"(https?|s3|gs|az)://|/vsi", source))
+
+
+def file_name(source: PathLike) -> str:
+    """The last part of a path or URL. A query, which may hold a secret, is left out."""
+    return Path(urlsplit(str(source)).path if is_url(source) else source).name
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+
+
+def distinct_names(sources: Sequence[PathLike]) -> list[str]:
+    """File names; or, if some are the same, paths from the folder that holds them all."""
+    names = list(map(file_name, sources))
+    if len(set(names)) == len(names):
+        return names
+    paths = [urlsplit(str(s)).path if is_url(s) else Path(s).absolute() for s in sources]
+    top = os.path.commonpath([Path(path).parent for path in paths])
+    return [Path(path).relative_to(top).as_posix() for path in paths]
+
+
+def find_images(sources: Iterable[PathLike]) -> list[PathLike]:
+    """The given files and URLs, and the images directly inside the given folders, each once."""
+    found: dict[object, PathLike] = {}
+    for source in sources:
+        if is_url(source):
+            found[source] = source
+            continue
+        path = Path(source)
+        if not path.exists():
+            raise AslantError(f"{path} does not exist. Give an image or a folder of images.")
+        inside = sorted(filter(is_image, path.iterdir())) if path.is_dir() else [path]
+        if not inside:
+            raise AslantError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
+        found |= {os.path.normpath(image.absolute()): image for image in inside}
+    if not found:
+        raise AslantError("Give at least one image or folder of images.")
+    return list(found.values())
+
+
+class _SmallCache:
+    """Holds GDAL's block cache, which is global and 5 % of memory, low while any read lasts."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers, self._earlier = threading.Lock(), 0, 0
+
+    def _count(self, change: int) -> None:
+        from rasterio.env import get_gdal_config, set_gdal_config
+
+        with self._lock:
+            if not self._readers:
+                self._earlier = get_gdal_config("GDAL_CACHEMAX")
+            self._readers += change
+            set_gdal_config("GDAL_CACHEMAX", _BLOCK_CACHE_BYTES if self._readers else self._earlier)
+
+    def __enter__(self) -> None:
+        self._count(1)
+
+    def __exit__(self, *_: object) -> None:
+        self._count(-1)
+
+
+_small_cache = _SmallCache()
+
+
+@cache
+def _local_drivers() -> list[str]:
+    import rasterio
+
+    # A plain photo is no cause for a warning. A filter, since threads cannot share a context.
+    warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
+    with rasterio.Env() as gdal:
+        return [name for name in gdal.drivers() if name not in _FETCHING_DRIVERS]
+
+
+@cache
+def _check_vrt(path: Path, modified: int, depth: int = 0) -> None:
+    """Refuse a VRT unless all that it names are local images."""
+    if depth > _DEEPEST_VRT:
+        raise AslantError(f"{path} is more than {_DEEPEST_VRT} VRTs deep, or includes itself.")
+    named = set()
+    for element in read_xml(path).iter():
+        if element.tag.lower() in ("sourcefilename", "sourcedataset", "dempath"):
+            relative = {k.lower(): v for k, v in element.items()}.get("relativetovrt", "0") != "0"
+            named.add((element.text or "", path.parent if relative else Path()))
+    for name, folder in named:
+        if is_url(name) or "://" in name or not (part := folder / name).is_file():
+            raise AslantError(
+                f"{path} refers to {name[:200]!r}, which is not a local file. "
+                "Mend the VRT, or give a remote image by its own URL."
+            )
+        with open_raster(part, depth + 1):
+            pass
+
+
+@contextmanager
+def open_raster(source: PathLike, _depth: int = 0) -> Iterator[Any]:
+    """A rasterio data set. Whatever goes wrong while it is open is an error that names it."""
+    import rasterio  # not before it is needed: scoring, for one, opens no image
+
+    drivers, options = _local_drivers(), dict(_OPTIONS)
+    shown = str(source).partition("?")[0]
+    if not is_url(source):
+        source = Path(source).absolute()
+        if not source.is_file():
+            raise AslantError(f"{shown} is not a file. Give the path of an image.")
+        options["CPL_VSIL_CURL_ALLOWED_FILENAME"] = "none"
+        if source.suffix.lower() == ".vrt":
+            _check_vrt(source, source.stat().st_mtime_ns, _depth)
+            drivers = ["VRT"]
+    try:
+        with (
+            rasterio.Env(**options),
+            _small_cache,
+            rasterio.io.DatasetReader(source, driver=drivers) as file,
+        ):
+            yield file
+    except rasterio.errors.RasterioError as error:
+        reason = re.sub(r"\?\S+", "", str(error.__cause__ or error))
+        raise AslantError(
+            f"Cannot read {shown}: damaged, cut short or no image ({reason})"
+        ) from None
+
+
+def fingerprint(source: PathLike) -> str:
+    """Text that changes when an image does, or any file that it is made of."""
+    with open_raster(source) as file:
+        if is_url(source):
+            return repr((str(source).partition("?")[0], file.profile))
+        parts = [Path(name) for name in file.files]
+    own = [(str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in parts if p.exists()]
+    return repr([own, *(fingerprint(p) for p in parts[1:] if p.suffix.lower() == ".vrt")])

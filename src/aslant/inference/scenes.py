@@ -1,0 +1,154 @@
+"""One image's way through prediction: planned as jobs, and put together from their results."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from aslant.errors import AslantError, unknown
+from aslant.evaluation.precision import LOWEST_SCORE
+from aslant.files import PathLike
+from aslant.imagery.decoding import Source
+from aslant.imagery.raster import Raster, exact_scale
+from aslant.imagery.stretch import Values
+from aslant.inference.blocks import Job
+from aslant.inference.seams import Found, concatenate, merge, suppress, within
+from aslant.inference.tiling import Block, plan
+from aslant.labels.detections import Detections
+from aslant.spec import ModelSpec
+
+_VALUES = ("auto", "linear", "power", "decibels")
+_MOST_ENLARGED = 6  # by a resolution alone, beyond which the objects are not there to be found
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `Detector.predict`. docs/predicting.md explains each."""
+
+    min_score: float | None = None
+    classes: Sequence[str] | None = None
+    scale: float | None = None
+    gsd: float | None = None
+    bands: Sequence[int] | None = None
+    values: Values = "auto"
+    within: PathLike | None = None
+    scales: Sequence[float] = (1.0,)
+    flip: bool = False
+
+    def __post_init__(self) -> None:
+        if self.min_score is not None and not 0 <= self.min_score <= 1:
+            raise AslantError(f"The minimum score is from 0 to 1, not {self.min_score}.")
+        for scale in (self.scale, *(self.scales or [0])):
+            if scale is not None and not 0.01 <= scale <= 16:
+                raise AslantError(f"A scale is from 0.01 to 16, not {scale}.")
+        if self.gsd is not None and not 0 < self.gsd < 1e5:
+            raise AslantError(f"The ground resolution is in metres a pixel, not {self.gsd}.")
+        if self.values not in _VALUES:
+            raise unknown("kind of values", self.values, _VALUES)
+
+    @cached_property
+    def area(self) -> Any:
+        from aslant.labels.layers import read_polygons
+
+        return None if self.within is None else read_polygons(self.within)
+
+
+def _scale_for(raster: Raster, spec: ModelSpec) -> float:
+    """The model's own scale, changed only as far as brings the image to a resolution it knows."""
+    if spec.gsd is None or raster.gsd is None:
+        return spec.scale
+    change = raster.gsd / float(np.clip(raster.gsd, *spec.gsd))
+    learnt = "{:.3g} to {:.3g} m".format(*spec.gsd)
+    known = f"{raster.name or 'The array'} has {raster.gsd:.3g} m pixels; the model learnt {learnt}"
+    if change > _MOST_ENLARGED or not 0.01 <= change * spec.scale <= 16:
+        raise AslantError(f"{known}. If that is wrong give --gsd, or else force a --scale.")
+    if abs(change - 1) > 0.02:
+        _log.info("%s, so it is resampled by %.2f.", known, change * spec.scale)
+    return change * spec.scale
+
+
+class Scene:
+    """`area` is a Shapely shape in pixels, outside which nothing is read or reported."""
+
+    def __init__(
+        self, image: Source | Raster, spec: ModelSpec, options: Options, area: Any = None
+    ) -> None:
+        raster = image if isinstance(image, Raster) else Raster(image)
+        self.spec, self.options, self.area = spec, options, area
+        self.raster = replace(
+            raster,
+            wanted=spec.bands,
+            bands=options.bands or raster.bands,
+            values=raster.values if options.values == "auto" else options.values,
+            stated_gsd=options.gsd or raster.stated_gsd,
+        )
+        self.min_score = spec.min_score if options.min_score is None else options.min_score
+        named = [options.classes] if isinstance(options.classes, str) else options.classes
+        if strangers := set(named or ()) - set(spec.classes):
+            raise unknown("class", min(strangers), spec.classes)
+        self.classes = named or spec.classes
+        # Weaker pieces than were asked for take part, so that raising the threshold only filters.
+        floor = max(1e-6, min(self.min_score, max(LOWEST_SCORE, self.min_score / 2)))
+        self._floors = tuple(floor if c in self.classes else 2.0 for c in spec.classes)
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        raster, spec, options = self.raster, self.spec, self.options
+        raster.stretch  # noqa: B018 - measured once, before the raster is copied to any worker
+        if options.area is not None:
+            self.area = options.area.in_pixels(raster)
+        base = options.scale or _scale_for(raster, spec)
+        jobs = []
+        for scale in dict.fromkeys(exact_scale(base * factor) for factor in options.scales):
+            width, height = (max(1, round(n * scale)) for n in (raster.width, raster.height))
+            overlap = round(spec.tile * spec.overlap)
+            blocks = plan(width, height, spec.tile, overlap, raster.header.access)
+            blocks = [self._needed(block, scale) for block in blocks]
+            jobs += [Job(raster, scale, b, self._floors, options.flip) for b in blocks if b.tiles]
+        if not jobs:
+            _log.warning("%s lies outside the area, so none of it is read.", raster.name)
+        return jobs
+
+    def _needed(self, block: Block, scale: float) -> Block:
+        if self.area is None:
+            return block
+        import shapely
+
+        frames = shapely.box(*np.array([tile.bounds for tile in block.tiles]).T / scale)
+        touched = shapely.intersects(self.area, frames)
+        return block._replace(tiles=[t for t, k in zip(block.tiles, touched, strict=True) if k])
+
+    def _passes(self, result: Callable[[int], Found]) -> Iterator[Found]:
+        """Each block's settled objects, and then those on the seams between the blocks."""
+        for scale in dict.fromkeys(job.scale for job in self.jobs):
+            seams, back = [], np.array([*[1 / scale] * 4, 1])
+            for index, job in enumerate(self.jobs):
+                if job.scale == scale:
+                    found = result(index)
+                    settled = within(found.boxes, job.block.interior)
+                    seams.append(found.take(~settled))
+                    yield found._replace(boxes=found.boxes * back).take(settled & ~found.spare)
+            found = merge(seams, self.spec.nms_iou)
+            if len(found.scores):
+                yield found._replace(boxes=found.boxes * back).take(~found.spare)
+
+    def detections(self, result: Callable[[int], Found]) -> Iterator[Detections]:
+        """The objects in one part or more, given a way to get each job's result."""
+        parts = self._passes(result)
+        if len(self.options.scales) > 1 or not self.jobs:
+            parts = iter([suppress(concatenate(list(parts)), self.spec.nms_iou)])
+        for found in parts:
+            kept = found.scores >= self.min_score
+            if self.area is not None:
+                import shapely
+
+                kept &= shapely.intersects_xy(self.area, found.boxes[:, :2])
+            boxes, scores, labels, _, _ = found.take(kept)
+            yield Detections.from_boxes(
+                boxes, labels, self.spec.classes, scores=scores, raster=self.raster
+            )

@@ -1,0 +1,131 @@
+"""Reading GIS layers: GeoPackage, GeoJSON, Shapefile and FlatGeobuf."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aslant.errors import AslantError, unknown
+from aslant.files import PathLike, check_size
+from aslant.imagery.georeference import known_crs
+from aslant.imagery.raster import Raster
+from aslant.labels.rows import Place
+
+# How each kind starts. GDAL goes by content, and some of its other formats can name a server.
+_STARTS = {
+    ".gpkg": rb"SQLite",
+    ".shp": rb"\0\0\x27\n",
+    ".fgb": rb"fgb",
+    ".geojson": rb"(\xef\xbb\xbf)?\s*\{",
+    ".json": rb"(\xef\xbb\xbf)?\s*\{",
+}
+SUFFIXES = (".gpkg", ".shp", ".fgb", ".geojson")
+
+
+class Layer(NamedTuple):
+    path: Path
+    shapes: NDArray[Any]  # Shapely polygons
+    fields: dict[str, NDArray[Any]]  # by name in lower case
+    crs: str | None
+
+    def field(self, given: str | None, usual: tuple[str, ...]) -> NDArray[Any] | None:
+        """The field that was asked for, or else the first of the usual ones that is there."""
+        if given and given.lower() not in self.fields:
+            raise unknown(f"field of {self.path}:", given, self.fields)
+        names = (given.lower(),) if given else usual
+        return next((self.fields[name] for name in names if name in self.fields), None)
+
+    def check_fits(self, raster: Raster) -> None:
+        if self.crs and not raster.georeference.crs:
+            raise AslantError(
+                f"{self.path} has a CRS and {raster.name or 'the array'} has none, so one cannot "
+                "be laid on the other. Georeference the image."
+            )
+
+    def in_pixels(self, raster: Raster) -> Any:
+        """All the polygons as one shape in an image's pixels, cut to a little beyond its edge."""
+        import shapely
+
+        self.check_fits(raster)
+        reference = raster.georeference
+        # Cut first, since far from the image its CRS may not hold. Lines bend between CRSs.
+        near = shapely.intersection(shapely.make_valid(self.shapes), self.footprint(raster))
+        near = shapely.union_all(near[shapely.area(near) > 0])
+        if near.is_empty:
+            return near
+        near = shapely.segmentize(near, near.length / 200)
+        area = shapely.transform(near, lambda points: reference.to_pixels(points, self.crs))
+        frame = shapely.box(0, 0, raster.width, raster.height)
+        return shapely.intersection(shapely.make_valid(area), frame)
+
+    def footprint(self, raster: Raster) -> Any:
+        """An image's outline in this layer's CRS, with a margin."""
+        import shapely
+
+        frame = shapely.box(0, 0, raster.width, raster.height)
+        frame = shapely.segmentize(frame.buffer(frame.length / 100), frame.length / 100)
+        outline = raster.georeference.to_map(shapely.get_coordinates(frame), self.crs)
+        return shapely.multipoints(outline[np.isfinite(outline).all(1)]).convex_hull
+
+
+def _checked(path: Path) -> str:
+    check_size(path)
+    if (start := _STARTS.get(path.suffix.lower())) is None:
+        raise AslantError(f"{path} is not a layer. Give one of {', '.join(SUFFIXES)}.")
+    with path.open("rb") as file:
+        if not re.match(start, file.read(256)):
+            raise AslantError(f"{path} is damaged, or is not the {path.suffix} file that it says.")
+    if path.suffix.lower().endswith("json") and re.search(
+        rb'"type"\s*:\s*"(link|url)"', path.read_bytes(), re.IGNORECASE
+    ):
+        raise AslantError(f"{path} links to its CRS on a server. Save it with an EPSG code.")
+    return f"GeoJSON:{path.absolute()}" if path.suffix.lower().endswith("json") else str(path)
+
+
+def layer_names(path: Path) -> list[str]:
+    """The layers that have shapes."""
+    import pyogrio
+
+    try:
+        return [name for name, kind in pyogrio.list_layers(_checked(path)) if kind]
+    except pyogrio.errors.DataSourceError as error:
+        raise AslantError(f"Cannot read {path} as a layer: {error}") from None
+
+
+def read_polygons(path: PathLike, name: str | None = None) -> Layer:
+    import pyogrio.raw
+    import shapely
+
+    path = Path(path)
+    if name is None and len(names := layer_names(path)) != 1:
+        raise AslantError(f"{path} has {len(names)} layers. Save the one that is meant on its own.")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # GDAL's remarks on what it mends, such as open rings
+            meta, _, packed, columns = pyogrio.raw.read(_checked(path), layer=name, force_2d=True)
+    except (RuntimeError, ValueError) as error:
+        raise AslantError(f"Cannot read {path} as a layer: {error}") from None
+    shapes = shapely.from_wkb(packed, on_invalid="fix")
+    if len(
+        wrong := np.flatnonzero((shapely.get_dimensions(shapes) != 2) | shapely.is_empty(shapes))
+    ):
+        raise Place(path, f"feature {wrong[0] + 1}").error("not a polygon. Redraw or delete it.")
+    crs = known_crs(meta["crs"])
+    if crs and "Undefined" in crs[:30]:  # GeoPackage's placeholders
+        crs = None
+    if crs == "EPSG:4326" and (np.abs(shapely.bounds(shapes)[:, 1::2]) > 90).any():
+        raise AslantError(
+            f"{path} is in longitude and latitude by its CRS, but not by its numbers. "
+            "Set its true CRS."
+        )
+    return Layer(path, shapes, dict(zip(map(str.lower, meta["fields"]), columns, strict=True)), crs)
+
+
+def text_of(value: Any) -> str:
+    """A field's value as a name. Whole numbers come as floats where some are missing."""
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else f"{value:.15g}"
+    return "" if value is None else str(value).strip()

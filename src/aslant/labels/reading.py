@@ -1,0 +1,150 @@
+"""Reading a data set in place, whatever its format."""
+
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from aslant.errors import AslantError, unknown
+from aslant.files import PathLike
+from aslant.imagery.raster import Raster
+from aslant.imagery.sources import distinct_names
+from aslant.labels import table, task1
+from aslant.labels.dataset import Dataset, Sample, image_stem
+from aslant.labels.detections import Detections
+from aslant.labels.entries import classes_of
+from aslant.labels.folders import usual_split
+from aslant.labels.layers import read_polygons
+from aslant.labels.layouts import Item, read_layout
+from aslant.labels.options import Source
+from aslant.settings import convert
+
+
+def _check_size(item: Item, raster: Raster | None) -> None:
+    """Labels that were drawn on another size, or on the image lying on its side, would be wrong."""
+    width, height = item.entry.size or (0, 0)
+    if raster and width and height and item.entry.names:
+        try:
+            actual = raster.width, raster.height
+        except AslantError:
+            return  # whatever needs its pixels will say so
+        if abs(width - actual[0]) > 1 or abs(height - actual[1]) > 1:
+            raise AslantError(
+                f"{item.entry.file} was labelled on {width:g}x{height:g} pixels, but {item.image} "
+                f"is {actual[0]}x{actual[1]} upright. Give the images that were labelled."
+            )
+
+
+def _with_coverage(sample: Sample, source: Source, classes: tuple[str, ...]) -> Sample:
+    objects = sample.objects
+    unlabelled = set(classes) - set(source.classes or classes)
+    for name, rule in source.only_in.items():
+        if rule == "present":
+            looked = name in objects.names
+        else:
+            names = objects.image, image_stem(objects.image)
+            looked = any(fnmatchcase(x, pattern) for x in names for pattern in rule)
+        unlabelled |= set() if looked else {name}
+    sample = replace(
+        sample, unlabelled=frozenset(unlabelled), min_size=source.min_size, scale=source.scale
+    )
+    # The few that were labelled all the same are neither asked for nor held against a model.
+    outside = ~sample.covers(objects)
+    if not outside.any():
+        return sample
+    return replace(sample, objects=replace(objects, difficult=objects.difficult | outside))
+
+
+class Collection:
+    """A data set with all its splits.
+
+    With `problems`, labels that do not suit their image are noted there and left out, not raised.
+    """
+
+    def __init__(self, path: PathLike, source: Source, problems: list[str] | None = None) -> None:
+        self.path, layout = path, read_layout(Path(path), source)
+        self.format, items = layout.format, layout.items
+        self.splits = sorted({split for item in items for split in item.splits})
+        self._members = [item.splits for item in items]
+        classes = classes_of([item.entry for item in items])
+        area = read_polygons(source.area) if source.area else layout.area
+
+        names = [item.image.name if item.image else Path(item.entry.image).name for item in items]
+        for split in self.splits or [None]:  # a name need only be distinct within its split
+            own = [i for i, x in enumerate(items) if x.image and (not split or split in x.splits)]
+            for i, name in zip(
+                own, distinct_names([items[i].image or "" for i in own]), strict=True
+            ):
+                names[i] = max(names[i], name, key=len)
+        samples = []
+        for item, name in zip(items, names, strict=True):
+            raster = item.image and Raster(item.image, name, stated_gsd=item.entry.gsd)
+            try:
+                _check_size(item, raster)
+                objects = item.entry.objects(classes, name, raster)
+            except AslantError as error:
+                if problems is None:
+                    raise
+                problems.append(str(error))
+                objects = Detections.from_corners([], [], classes, image=name, raster=raster)
+            sample = Sample(objects, item.has_labels)
+            samples.append(sample.limited_to(area.in_pixels(sample.raster)) if area else sample)
+        if area and all(sample.area.is_empty for sample in samples):
+            raise AslantError(f"The labelled area in {area.path} covers none of the images.")
+
+        data = Dataset(layout.name, classes, tuple(samples))
+        data = data.relabel(source.class_map) if source.class_map else data
+        if strangers := set(source.only_in) - set(data.classes):
+            raise unknown(f"class of {path}:", min(strangers), data.classes)
+        if declared := [name for name in source.classes or () if name not in data.classes]:
+            classes = (*data.classes, *declared)  # looked for, and there are none
+            kept = (replace(x, objects=x.objects.relabel(classes, {})) for x in data)
+            data = Dataset(data.name, classes, tuple(kept))
+        covered = (_with_coverage(sample, source, data.classes) for sample in data)
+        self.everything = replace(data, samples=tuple(covered))
+        if not samples:
+            raise AslantError(f"{path} has no labelled images.")
+
+    def own_split(self, name: str) -> Dataset:
+        """A split that the data set itself has."""
+        pairs = zip(self.everything, self._members, strict=True)
+        return replace(self.everything, samples=tuple(x for x, own in pairs if name in own))
+
+    def get(self, split: str | None) -> Dataset:
+        if split is None:
+            return self.everything.with_distinct_names()
+        split = usual_split(split)
+        if split in ("train", "val"):
+            pool = next((x for x in ("train", "trainval") if x in self.splits), None)
+            if "val" not in self.splits and (pool or not self.splits):
+                whole = self.own_split(pool) if pool else self.everything
+                return whole.hold_out()[split == "val"]
+        if split not in self.splits:
+            raise unknown(f"split of {self.path}:", split, self.splits or ["train", "val"])
+        return self.own_split(split)
+
+    @property
+    def scored_split(self) -> str | None:
+        """The split to score when none is named: "val" where there are several, else all."""
+        return "val" if len(self.splits) > 1 else None
+
+
+def read_dataset(path: PathLike, split: str | None = None, **source: Any) -> Dataset:
+    """Read a labelled data set in place; its format is recognised.
+
+    With no `split`, all of it. A set that lacks "val" is given one: a fixed part of its training
+    images, which "train" then leaves out. The keywords are those of docs/labels.md.
+    """
+    return Collection(path, convert(source, Source)).get(split)
+
+
+def read_predictions(path: PathLike, **source: Any) -> list[Detections]:
+    """Read a folder of Task 1 files, or scored objects in any format that `read_dataset` reads."""
+    path = Path(path)
+    if path.is_dir() and task1.holds_results(path):
+        return task1.read(path)
+    if path.suffix.lower() == ".csv" and path.is_file():  # names are enough: no image is sought
+        entries = table.read(path)
+        classes = classes_of(entries)
+        return [entry.objects(classes, entry.image, None) for entry in entries]
+    return [sample.objects for sample in read_dataset(path, **source)]

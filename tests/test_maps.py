@@ -1,0 +1,144 @@
+"""From pixels to the ground, and map layers."""
+
+import json
+
+import numpy as np
+import pyproj
+import pytest
+import shapely
+from maps import UTM, geotiff, load_layer
+from rasterio import Affine
+from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
+
+import aslant
+from aslant import AslantError, Detections
+from aslant.imagery.raster import Raster
+from aslant.labels import gis
+
+PIXELS = np.zeros((200, 200, 3), np.uint8)
+
+
+def found_in(path, boxes=((100, 100, 80, 20, -np.pi / 6),), **options):
+    raster = Raster(geotiff(path, PIXELS, **options))
+    return Detections.from_boxes(boxes, [0] * len(boxes), ["bâteau"], raster=raster)
+
+
+def test_a_skewed_transform(tmp_path):
+    found = found_in(tmp_path / "a.tif", transform=Affine(20, 5, 1000, -5, -20, 2000))
+    reference = found.source.georeference
+    assert reference.to_map(np.array([2.0, 1])).tolist() == [1045, 1970]
+    assert reference.to_pixels(np.array([1045.0, 1970])) == pytest.approx([2, 1])
+
+
+DEGREE_EAST, DEGREE_NORTH = 55_800, 111_412  # metres, at 60 degrees north
+
+
+@pytest.mark.parametrize(
+    ("crs", "transform", "length", "bearing"),
+    [
+        (UTM, Affine(0.5, 0, 5e5, 0, -0.5, 5e6), 40 / 0.9996, 60),
+        (UTM, Affine(0.5, 0, 5e5, 0, 0.5, 5e6), 40 / 0.9996, 120),
+        (UTM, Affine(1, 0, 5e5, 0, -(3**0.5), 5e6), 40 * 6**0.5 / 0.9996, 45),
+        # 200 km east of the meridian at 60.0 N, grid north is 3.1 degrees east of true north.
+        (UTM, Affine(0.5, 0, 7e5, 0, -0.5, 6_657_000), 40, 63.1),
+        ("EPSG:4326", Affine(1 / DEGREE_EAST, 0, 10, 0, -1 / DEGREE_NORTH, 60), 80, 60),
+        ("EPSG:2263", Affine(1, 0, 984_250, 0, -1, 200_000), 80 * 0.3048, 60),
+        ("EPSG:3857", Affine(1, 0, 0, 0, -1, 8_399_738), 40.08, 60),
+    ],
+    ids=["plain", "south-up", "non-square", "convergence", "degrees", "feet", "web mercator"],
+)
+def test_lengths_are_true_metres_and_bearings_from_true_north(
+    tmp_path, crs, transform, length, bearing
+):
+    found = found_in(tmp_path / "a.tif", crs=crs, transform=transform)
+    assert found.on_ground.length_m[0] == pytest.approx(length, rel=1e-3)
+    assert found.on_ground.bearing[0] == pytest.approx(bearing, abs=0.1)
+    assert shapely.geometry.shape(
+        found.__geo_interface__["features"][0]["geometry"]
+    ).exterior.is_ccw
+
+
+def test_ground_control_points(tmp_path):
+    points = [
+        GroundControlPoint(y, x, 5e5 + x / 2, 5e6 - y / 2) for x in (0, 200) for y in (0, 200)
+    ]
+    found, plain = (
+        found_in(tmp_path / "a.tif", transform=None, gcps=points),
+        found_in(tmp_path / "b.tif"),
+    )
+    np.testing.assert_allclose(found.on_map(), plain.on_map(), atol=1e-3, rtol=0)
+    back = found.source.georeference.to_pixels(plain.source.georeference.to_map(plain.corners))
+    np.testing.assert_allclose(back, plain.corners, atol=1e-3)
+
+
+def test_rpcs(tmp_path):
+    one, lon, lat = np.eye(20)[:3].tolist()
+    rpcs = RPC(
+        *(0, 100, 60, 0.001, one, np.negative(lat).tolist(), 99.5, 100),
+        *(10, 0.002, one, lon, 99.5, 100),
+    )
+    found = found_in(
+        tmp_path / "a.tif", [[150, 50, 80, 20, 0]], crs=None, transform=None, rpcs=rpcs
+    )
+    assert np.ravel(found.on_ground[:2]) == pytest.approx([10.001, 60.0005], abs=1e-7)
+    assert found.on_ground.length_m[0] == pytest.approx(80 * 2e-5 * DEGREE_EAST, rel=1e-3)
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".fgb", ".shp", ".geojson"])
+def test_layers_in_batches_and_empty(tmp_path, suffix, monkeypatch):
+    monkeypatch.setattr(gis, "_ROWS_AT_ONCE", 2)
+    found, out = found_in(tmp_path / "é.tif"), tmp_path / "out" / f"my ships{suffix}"
+    aslant.write([found[:0], *[found] * 5], out)
+    crs, shapes, fields = load_layer(out)
+    assert (crs, len(shapes)) == ("EPSG:4326" if suffix == ".geojson" else UTM, 5)
+    centre = pyproj.Transformer.from_crs(crs, UTM, always_xy=True).transform(
+        *shapes[0].centroid.coords[0]
+    )
+    assert centre == pytest.approx((500_050, 4_999_950), abs=1e-3)
+    assert [column[0] for column in fields.values()] == ["bâteau", 1, "é.tif", 40.016, 10.004, 60]
+    aslant.write(found[:0], out)
+    assert len(load_layer(out)[1]) == 0
+    assert not list(out.parent.glob(".*"))
+
+
+def test_geojson_follows_rfc_7946_across_the_antimeridian(tmp_path):
+    across = Affine(1e-5, 0, 179.999, 0, -1e-5, 10)
+    aslant.write(
+        found_in(tmp_path / "a.tif", crs="EPSG:4326", transform=across), tmp_path / "a.geojson"
+    )
+    content = json.loads((tmp_path / "a.geojson").read_text())
+    shape = shapely.geometry.shape(content["features"][0]["geometry"])
+    assert "crs" not in content
+    assert (shape.bounds[0], shape.bounds[2]) == (-180, 180)
+    assert shape.area == pytest.approx(1600e-10, rel=1e-3)
+
+
+def test_scenes_in_two_crss_share_the_firsts(tmp_path):
+    second = found_in(
+        tmp_path / "b.tif", crs="EPSG:4326", transform=Affine(1e-5, 0, 2.999, 0, -1e-5, 45)
+    )
+    aslant.write([found_in(tmp_path / "a.tif"), second], tmp_path / "out.gpkg")
+    assert load_layer(tmp_path / "out.gpkg")[1][1].centroid.x == pytest.approx(5e5, abs=0.01)
+
+
+@pytest.mark.parametrize("transform", [None, Affine(1, 0, 5, 0, -1, 50)], ids=["nothing", "no CRS"])
+def test_pixels_never_pose_as_longitude_and_latitude(tmp_path, transform):
+    found, placed = (
+        found_in(tmp_path / "a.tif", crs=None, transform=transform),
+        found_in(tmp_path / "b.tif"),
+    )
+    for results, name in (
+        (found, "a.geojson"),
+        ([found, placed], "b.gpkg"),
+        ([placed, found], "c.gpkg"),
+    ):
+        with pytest.raises(AslantError, match=r"a\.tif has no georeference"):
+            aslant.write(results, tmp_path / name)
+        assert not (tmp_path / name).exists()
+    aslant.write(found, tmp_path / "a.gpkg")
+    assert load_layer(tmp_path / "a.gpkg")[0] is None
+    np.testing.assert_allclose(
+        aslant.read_dataset(tmp_path / "a.gpkg")[0].objects.boxes, found.boxes
+    )
+    assert found._repr_png_().startswith(b"\x89PNG")
