@@ -1,6 +1,9 @@
 """Whole networks."""
 
 import functools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -55,6 +58,21 @@ def export_once(tmp_path_factory):
     return export
 
 
+ON_AVX2 = """
+import sys, aslant, numpy as np
+pixels = np.frombuffer(sys.stdin.buffer.read(), np.uint8).reshape(1, 128, 192, 3)
+np.savez(sys.argv[1], *aslant.load(sys.argv[1]).runtime(pixels))
+"""
+
+
+@functools.cache
+def on_avx2(path, pixels):
+    """The candidates on a processor that has no AVX-512, where OpenVINO has other kernels."""
+    capped = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", ON_AVX2, path], input=pixels, env=capped, check=True)
+    return list(np.load(f"{path}.npz").values())
+
+
 @pytest.mark.xdist_group("presets")
 @pytest.mark.parametrize("preset", PRESETS)
 def test_preset_trains_saves_and_exports(preset, tmp_path, export_once):
@@ -79,6 +97,7 @@ def test_preset_trains_saves_and_exports(preset, tmp_path, export_once):
     image = pixels[:1].contiguous().numpy()
     for outputs in (
         detector.runtime(image),
+        on_avx2(path, image.tobytes()),
         onnxruntime.InferenceSession(path).run(["boxes", "scores"], {"pixels": image}),
     ):
         assert share_matched(alone, [x[0] for x in outputs], 0.05, 1e-3) > 0.95

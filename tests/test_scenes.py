@@ -160,7 +160,10 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(
     trained, scene, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(tiling, "_BLOCK_SIDE", 1)
-    images = [scene, *(geotiff(tmp_path / f"{i}.tif", np.rot90(PIXELS, i)) for i in (1, 2, 3))]
+    images = [
+        scene,
+        *(geotiff(tmp_path / f"{i}.tif", np.rot90(PIXELS, i), tiled=True) for i in (1, 2, 3)),
+    ]
     aslant.predict(images, trained, tmp_path / "local.csv")
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:

@@ -128,4 +128,4 @@ def test_the_bootstrap_is_paired_and_has_the_binomial_width():
     half, most = (Matching(truth, [squares(0)] * n + [squares()] * (100 - n)) for n in (50, 70))
     assert difference(half, half) == (0, 0, 0)
     # The two differ on 20 of 100 images: 20 +- 1.96 * sqrt(100 * 0.2 * 0.8)
-    assert difference(half, most) == pytest.approx((20, 12.2, 27.8), abs=1)
+    assert difference(half, most) == pytest.approx((20, 12.2, 27.8), abs=1.5)

@@ -128,7 +128,7 @@ def export(
         data = _training_parts([calibrate], recipe, {}, None)[0]
         crops = Crops(as_seen(data, spec, recipe), recipe, spec.scale)
     exported = export_onnx(network)
-    write_bytes(output, quantise(exported, spec, crops) if crops else exported)
+    write_bytes(output, quantise(exported, crops) if crops else exported)
     return output
 
 

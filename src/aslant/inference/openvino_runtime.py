@@ -2,8 +2,10 @@
 
 import importlib
 import json
+import os
+import re
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,8 @@ from aslant.telemetry import silenced
 
 _CACHE_BYTES = 2**30
 
+_first_use = threading.Lock()
+
 
 @cache
 def _core() -> Any:
@@ -27,11 +31,24 @@ def _core() -> Any:
         return importlib.import_module("openvino").Core()
 
 
+def _instruction_cap() -> str:
+    return os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "ALL")).upper()
+
+
+def _has_bf16() -> bool:
+    """OpenVINO goes by the processor, even where its kernels have been told not to."""
+    allowed = any(name in _instruction_cap() for name in ("ALL", "BF16", "FP16", "AMX", "AVX10"))
+    return allowed and "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 @cache
 def _cache_settings() -> dict[str, str]:
     """A folder for compiled models, the oldest of which go when it is full; or none."""
     try:
-        folder = user_cache_path("aslant", ensure_exists=True)
+        # One a processor, since machines may share a home folder.
+        processor = f"{_core().get_property('CPU', 'FULL_DEVICE_NAME')} {_instruction_cap()}"
+        folder = user_cache_path("aslant") / re.sub(r"\W+", "-", processor)
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / "writable").touch()
     except OSError:
         return {}
@@ -63,12 +80,11 @@ class OpenVinoRuntime:
             for node in self._model.get_ordered_ops():
                 if node.get_type_name() == "GridSample":
                     self._model.add_outputs(node.input_value(1))
-        native = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self._precision = "bf16" if native and precision != "fp32" else "f32"
+        self._precision = "bf16" if _has_bf16() and precision != "fp32" else "f32"
         self._cache = _cache_settings() if cached else {}
         self._compiled: dict[tuple[int, ...], Any] = {}
         self._idle: dict[tuple[int, ...], list[Any]] = {}
-        self._lock = threading.Lock()
+        self._lock, self._warm = threading.Lock(), False
 
     def _metadata(self, key: str) -> str | None:
         if not self._model.has_rt_info(["framework", key]):
@@ -100,7 +116,10 @@ class OpenVinoRuntime:
         """`streams` is how many callers share the cores."""
         key = (streams, *pixels.shape[1:])
         request = self._request(key)
-        outputs = [request.infer(image[None], share_inputs=True) for image in pixels]
+        # OpenVINO's bindings set themselves up on first use, and deadlock if two threads race to.
+        with nullcontext() if self._warm else _first_use:
+            outputs = [request.infer(image[None], share_inputs=True) for image in pixels]
+            self._warm = True
         self._idle[key].append(request)
         boxes, scores = (np.concatenate([x[name] for x in outputs]) for name in ("boxes", "scores"))
         return boxes, scores

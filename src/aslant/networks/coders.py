@@ -127,7 +127,9 @@ class ShapeCoder:
         dx, dy, size, u, v, p, q = deltas.unbind(dim)
         # Squared as a complex number, the first arrow points along the second. In their sum a
         # long box goes by the first and a square one by the second.
-        twice = torch.atan2(q + 2 * u * v, p + u * u - v * v + 1e-6) / 2
+        # Not atan2, whose exported form OpenVINO computes wrongly on AVX2.
+        real, imaginary = p + u * u - v * v + 1e-6, q + 2 * u * v
+        twice = ((imaginary / real).atan() + (1 - real.sign()) * (math.pi / 2)) / 2
         stretch = (u * twice.cos() + v * twice.sin()) / 2
         sides = [_grow(2 * side, size + stretch), _grow(2 * side, size - stretch)]
         return torch.stack([x + dx * side, y + dy * side, *sides, twice / 2], dim)

@@ -22,7 +22,7 @@ from aslant.training.sampling import Batch, Crops
 _DEFAULT_EPOCHS = 12
 _LOGGED_ROWS = 50
 _BAD_STEPS = 20  # in a row, before a run counts as diverged
-_EXPORT_SECONDS_A_MODULE = 0.06
+_EXPORT_SECONDS_A_MODULE = 0.1
 _LARGEST_RESERVE = 0.3  # of a time budget, for the last validation and the export
 _LARGEST_VALIDATION_SHARE = 0.1
 

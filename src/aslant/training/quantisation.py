@@ -6,12 +6,8 @@ import itertools
 import logging
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx import numpy_helper
 
-from aslant.networks.backbones.swift import PIXEL_SCALE
-from aslant.spec import ModelSpec
 from aslant.telemetry import silenced
 from aslant.training.sampling import Crops
 
@@ -33,28 +29,12 @@ def _decoding(graph: onnx.GraphProto) -> list[str]:
     return sorted(found)
 
 
-def _keep_pixels_as_bytes(graph: onnx.GraphProto) -> None:
-    """Swift casts and scales its pixels, which is to dequantise them: they need no rounding."""
-    readers = {node.input[0]: node for node in graph.node if node.input and node.op_type != "Shape"}
-    chain = [readers["pixels"]]
-    while chain[-1].op_type != "DequantizeLinear":
-        chain.append(readers[chain[-1].output[0]])
-    *_, cast, scale, rounding, dequantise = chain
-    exact = {"pixel_scale": np.float32(PIXEL_SCALE), "pixel_zero": np.uint8(0)}
-    graph.initializer.extend(numpy_helper.from_array(np.array(v), k) for k, v in exact.items())
-    dequantise.input[:] = [cast.input[0], *exact]
-    for node in (cast, scale, rounding):
-        graph.node.remove(node)
-    used = {name for node in graph.node for name in node.input}
-    for constant in [x for x in graph.initializer if x.name not in used]:
-        graph.initializer.remove(constant)
-
-
-def quantise(exported: bytes, spec: ModelSpec, crops: Crops) -> bytes:
+def quantise(exported: bytes, crops: Crops) -> bytes:
     """An exported model in int8, with the ranges that some training crops give."""
     model = onnx.load_from_string(exported)
     batches = (crops[step].pixels.numpy() for step in itertools.count())
     samples = list(itertools.islice(itertools.chain.from_iterable(batches), _SAMPLES))
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF looks for CUDA
     with silenced():
         import nncf
 
@@ -71,8 +51,6 @@ def quantise(exported: bytes, spec: ModelSpec, crops: Crops) -> bytes:
                 ignored_scope=nncf.IgnoredScope(names=_decoding(model.graph), validate=False),
                 advanced_parameters=parameters,
             )
-    if spec.architecture.backbone == "swift":
-        _keep_pixels_as_bytes(result.graph)
     onnx.helper.set_model_props(result, {p.key: p.value for p in model.metadata_props})
     content: bytes = result.SerializeToString()
     return content

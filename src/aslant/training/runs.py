@@ -119,7 +119,7 @@ def _export(network: Network, crops: Crops, validation: Dataset, path: Path) -> 
     """Write the int8 model if the recipe asks for one and it is as good, and else the float one."""
     model = export_onnx(network)
     if crops.recipe.int8:
-        small = quantise(model, network.spec, crops)
+        small = quantise(model, crops)
         before, after = (
             onnx_detector(x, "auto", cached=False).evaluate(validation).map50
             for x in (model, small)

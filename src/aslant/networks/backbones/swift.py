@@ -7,8 +7,6 @@ from torch import Tensor, nn
 
 from aslant.spec import Architecture
 
-PIXEL_SCALE = 1 / 256
-
 _PATCH = 4
 
 
@@ -49,5 +47,5 @@ class SwiftBackbone(nn.Module):
         batch, height, width, _ = pixels.shape
         x = pixels.reshape(batch, height, width // _PATCH, -1).permute(0, 3, 1, 2)
         lowered = torch.is_autocast_enabled(x.device.type)  # bf16 holds every byte exactly
-        x = x.to(torch.bfloat16 if lowered else torch.float32) * PIXEL_SCALE
+        x = x.to(torch.bfloat16 if lowered else torch.float32) / 256
         return [x := stage(x) for stage in self.stages]
