@@ -90,7 +90,7 @@ def train(
     """
     _require_torch("Training")
     changes = overlay(read_recipe(Path(recipe)) if recipe else {}, settings)
-    sets = data if isinstance(data, list | tuple) else [data]
+    sets: Any = data if isinstance(data, list | tuple) else [data]
     if not sets:
         raise AslantError("Give at least one data set to train on.")
     parts = _training_parts(sets, resolve(changes)[1], source or {}, validation)

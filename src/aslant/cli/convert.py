@@ -28,6 +28,12 @@ def convert(
         overlap: Of the tiles, in pixels. By default a fifth.
     """
     ratios = listed(split, float, "--split", ":")
-    options = {"split": ratios, "seed": seed, "tile": tile, "overlap": overlap}
-    counts = aslant.convert(data, output, to, **options | reading.keywords())
+    options = {
+        "split": ratios,
+        "seed": seed,
+        "tile": tile,
+        "overlap": overlap,
+        **reading.keywords(),
+    }
+    counts = aslant.convert(data, output, to, **options)
     print_table([("split", "images"), *counts.items()])

@@ -41,8 +41,8 @@ def evaluate(
     """
     from aslant.api.scoring import judge
 
-    options = {"split": split, "report": report, "recipe": recipe, "source": reading.keywords()}
-    scores, gap = judge(data, model or [], predictions or [], **options | running.keywords())
+    options = {"split": split, "report": report, "recipe": recipe, **running.keywords()}
+    scores, gap = judge(data, model or [], predictions or [], source=reading.keywords(), **options)
     if as_json:
         first, *second = (x.to_dict() for x in scores)
         both = {"first": first, "second": second[0], "difference": gap._asdict()} if gap else None

@@ -122,7 +122,7 @@ class Errors:
         table = np.zeros((size + 1, size + 1), np.int64)
         np.add.at(table, (m.detections.labels[self.hits],) * 2, 1)
         np.add.at(table, (labelled, m.detections.labels[alarms]), 1)
-        np.add.at(table, (m.objects.labels[np.delete(misses, mistaken)], size), 1)
+        np.add.at(table[:, size], m.objects.labels[np.delete(misses, mistaken)], 1)
         return table
 
     def angle_errors(self) -> Floats:

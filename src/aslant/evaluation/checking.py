@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -48,19 +48,19 @@ def _thumbnail(sample: Sample) -> Pixels | AslantError:
 
 def _box_problems(sample: Sample, readable: bool) -> Iterator[Problem]:
     objects = sample.objects
-    where: Callable[[int], str] = lambda i: f"{objects.image}, object {i + 1}"  # noqa: E731
+    where = f"{objects.image}, object"
     for i in np.flatnonzero(objects.boxes[:, 3] < _THINNEST):
-        yield "degenerate box", f"{where(i)} has no width."
+        yield "degenerate box", f"{where} {i + 1} has no width."
     if readable:
         size = sample.raster.width, sample.raster.height
         outside = (objects.corners.max(1) <= 0) | (objects.corners.min(1) >= size)
         for i in np.flatnonzero(outside.any(1)):
-            yield "box off the image", f"{where(i)} lies outside the image."
+            yield "box off the image", f"{where} {i + 1} lies outside the image."
     if len(objects) > 1:
         pairs = overlaps(objects.corners, objects.corners)
         twins = (pairs.iou > _DUPLICATE_IOU) & (pairs.first > pairs.second)
         for i, j in dict(zip(pairs.first[twins], pairs.second[twins], strict=True)).items():
-            yield "duplicate box", f"{where(i)} repeats object {j + 1}."
+            yield "duplicate box", f"{where} {i + 1} repeats object {j + 1}."
 
 
 def _similar_names(classes: Sequence[str]) -> Iterator[Problem]:

@@ -82,7 +82,8 @@ def read_header(source: Source) -> Header:
         rows = file.block_shapes[0][1] >= file.width and file.driver != "VRT"
         flags = {flag.name for flag in file.mask_flag_enums[0]}
         return Header(
-            *(np.abs(linear) @ size).tolist(),
+            width=int(np.abs(linear[0]) @ size),
+            height=int(np.abs(linear[1]) @ size),
             dtype=np.result_type(*file.dtypes).name,
             roles=roles,
             access="sequential" if file.driver in ("JPEG", "PNG") else "rows" if rows else "tiles",
@@ -130,7 +131,7 @@ class _Gdal:
         planes = self.file.read(list(bands), window=self._ranges(window), out_dtype=self.dtype)
         if self.dtype == "uint8" and len(bands) in (3, 4):
             return np.asarray(cv2.merge(list(planes)))  # several times quicker than a transpose
-        return np.moveaxis(planes, 0, -1)
+        return np.moveaxis(np.asarray(planes), 0, -1)
 
     def mask(self, window: Window) -> NDArray[np.bool_]:
         return np.asarray(self.file.read_masks(1, window=self._ranges(window)) == 0)

@@ -47,7 +47,7 @@ def _resample(pixels: Pixels, scale: float) -> Pixels:
         np.atleast_3d(cv2.resize(pixels[..., i : i + 4], None, None, across, down, method))
         for i in range(0, bands, 4)
     ]
-    return parts[0] if len(parts) == 1 else np.dstack(parts)
+    return np.asarray(parts[0] if len(parts) == 1 else np.dstack(parts), np.uint8)
 
 
 @dataclass(frozen=True, eq=False)

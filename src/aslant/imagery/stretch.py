@@ -17,7 +17,7 @@ def _amplitude(values: NDArray[Any], kind: Values) -> NDArray[np.float32]:
     with np.errstate(over="ignore"):
         values = values.astype(np.float32, copy=False)
         if kind == "decibels":
-            return np.exp(values * np.float32(np.log(10) / 20))
+            values = np.exp(values * np.float32(np.log(10) / 20))
     return np.sqrt(np.maximum(values, 0)) if kind == "power" else values
 
 

@@ -132,7 +132,7 @@ def _run_tile(job: Job, spec: ModelSpec, runtime: Runtime, tile: Tile, pixels: P
         view.boxes[:, axis], view.boxes[:, 4] = size[axis] - view.boxes[:, axis], -view.boxes[:, 4]
         views.append(view)
     found = concatenate(views)
-    found = found.take(((found.boxes[:, :2] >= 0) & (found.boxes[:, :2] <= size)).all(1))
+    found = found.take(np.all((found.boxes[:, :2] >= 0) & (found.boxes[:, :2] <= size), axis=1))
     found = suppress(found, spec.nms_iou)
     boxes, scores, labels, _, _ = found.take(~_on_margin(pixels, found.boxes))
     boxes[:, :2] += tile.bounds[:2]

@@ -34,10 +34,10 @@ class Workers(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """A job of a scene, or with no index the scene's end, or the error that ended it early."""
+    """A job of a scene, or with no job the scene's end, or the error that ended it early."""
 
     scene: Scene
-    index: int | None = None
+    job: Job | None = None
     future: Any = None
     error: AslantError | None = None
 
@@ -121,22 +121,22 @@ class Detector:
         kept = nullcontext(journal) if journal else Journal()
         with workers or self._threads(scenes) as (submit, ahead), kept as results:
             failed = None
-            for scene, index, future, error in _ahead(_steps(scenes, submit, results), ahead):
+            for scene, job, future, error in _ahead(_steps(scenes, submit, results), ahead):
                 if scene is failed:
                     continue
                 try:
                     if error:
                         raise error
-                    if future:
-                        results.put(scene.jobs[index], future.result())
+                    if job and future:
+                        results.put(job, future.result())
                 except AslantError as problem:
                     if on_error is None:
                         raise
                     failed = scene
                     on_error(problem)
                     continue
-                if index is None:
-                    yield from scene.detections(lambda i, s=scene: results.get(s.jobs[i]))
+                if job is None:
+                    yield from scene.detections(results.get)
                 elif bar:
                     pixels = scene.raster.width * scene.raster.height
                     bar.advance(1 / len(scene.jobs), pixels / len(scene.jobs) if future else 0)
@@ -149,8 +149,8 @@ def _steps(scenes: Iterable[Scene], submit: Callable[[Job], Any], done: Journal)
         except AslantError as error:
             yield _Step(scene, error=error)
             continue
-        for index, job in enumerate(jobs):
-            yield _Step(scene, index, None if done.holds(job) else submit(job))
+        for job in jobs:
+            yield _Step(scene, job, None if done.holds(job) else submit(job))
         yield _Step(scene)
 
 

@@ -49,8 +49,10 @@ class Journal:
         """Of everything that a result depends on, so that a stale one is never used."""
         raster = job.raster
         if raster not in self._images:
-            in_memory = self.path is None or isinstance(raster.source, np.ndarray)
-            self._images[raster] = f"{id(raster)}" if in_memory else fingerprint(raster.source)
+            if self.path is None or isinstance(raster.source, np.ndarray):
+                self._images[raster] = str(id(raster))
+            else:
+                self._images[raster] = fingerprint(raster.source)
         facts = self._model, self._images[raster], raster.chosen, raster.stretch, *job[1:]
         return hashlib.sha256(repr(facts).encode()).digest()
 

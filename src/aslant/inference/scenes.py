@@ -123,13 +123,13 @@ class Scene:
         touched = shapely.intersects(self.area, frames)
         return block._replace(tiles=[t for t, k in zip(block.tiles, touched, strict=True) if k])
 
-    def _passes(self, result: Callable[[int], Found]) -> Iterator[Found]:
+    def _passes(self, result: Callable[[Job], Found]) -> Iterator[Found]:
         """Each block's settled objects, and then those on the seams between the blocks."""
         for scale in dict.fromkeys(job.scale for job in self.jobs):
             seams, back = [], np.array([*[1 / scale] * 4, 1])
-            for index, job in enumerate(self.jobs):
+            for job in self.jobs:
                 if job.scale == scale:
-                    found = result(index)
+                    found = result(job)
                     settled = within(found.boxes, job.block.interior)
                     seams.append(found.take(~settled))
                     yield found._replace(boxes=found.boxes * back).take(settled & ~found.spare)
@@ -137,7 +137,7 @@ class Scene:
             if len(found.scores):
                 yield found._replace(boxes=found.boxes * back).take(~found.spare)
 
-    def detections(self, result: Callable[[int], Found]) -> Iterator[Detections]:
+    def detections(self, result: Callable[[Job], Found]) -> Iterator[Detections]:
         """The objects in one part or more, given a way to get each job's result."""
         parts = self._passes(result)
         if len(self.options.scales) > 1 or not self.jobs:

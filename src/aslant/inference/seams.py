@@ -119,7 +119,7 @@ def covering(pieces: Found, others: Found) -> tuple[Ints, Ints]:
 
 
 def _without(found: Found, rows: Ints) -> Flags:
-    return np.bincount(rows, minlength=len(found.scores)) == 0
+    return np.asarray(np.bincount(rows, minlength=len(found.scores)) == 0)
 
 
 def suppress(found: Found, nms_iou: float) -> Found:

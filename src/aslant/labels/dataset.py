@@ -64,7 +64,7 @@ class Sample:
         axis = int(np.ptp(centres, axis=0).argmax())
         places = np.sort(centres[:, axis])
         first = len(places) - max(1, round(share * len(places)))
-        before = [0.0, 0.0, float(self.raster.width), float(self.raster.height)]
+        before: Any = [0.0, 0.0, float(self.raster.width), float(self.raster.height)]
         after = before.copy()
         before[axis + 2] = after[axis] = places[first - 1 : first + 1].mean()
         return self.limited_to(shapely.box(*before)), self.limited_to(shapely.box(*after))

@@ -16,7 +16,7 @@ _HEADER = re.compile(r"\s*(imagesource|gsd|acquisition dates?)\s*:(.*)", re.IGNO
 
 def is_row(line: str) -> bool:
     """Whether a file's first line is in this format."""
-    return bool(_HEADER.match(line) or re.match(r"\s*([-+.\de]+[\s,]+){8}[^-+.\d\s]", line))
+    return bool(_HEADER.match(line) or re.match(r"\s*([-+.\de]+[\s,]+){8}[^-+.\d\s,]", line))
 
 
 def read(path: Path) -> list[Entry]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,7 +39,7 @@ class Entry:
 
     def objects(self, classes: Sequence[str], name: str, raster: Raster | None) -> Detections:
         index = {name: i for i, name in enumerate(classes)}
-        corners = self.corners
+        corners: Any = self.corners
         if self.relative and corners:
             if raster is None:
                 raise AslantError(

@@ -121,7 +121,7 @@ def _regions(objects: Detections) -> list[dict[str, Any]]:
 
 def write(images: Iterable[Detections], folder: Path, split: str | None) -> None:
     """The tasks, for images served as local files from `folder`, and a labelling interface."""
-    tasks, classes = [], {}
+    tasks, classes = [], dict[str, None]()
     inside = Path("images", split or "")
     for objects in stored(images, folder / inside):
         link = f"/data/local-files/?d={quote((inside / objects.image).as_posix())}"

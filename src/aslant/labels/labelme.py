@@ -76,7 +76,7 @@ def write(images: Iterable[Detections], folder: Path, split: str | None) -> None
             }
             for points, name, difficult, score in zip(*columns, strict=True)
         ]
-        content = {
+        content: dict[str, Any] = {
             "version": "5.5.0",
             "flags": {},
             "shapes": shapes,

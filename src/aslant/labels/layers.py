@@ -52,8 +52,8 @@ class Layer(NamedTuple):
         self.check_fits(raster)
         reference = raster.georeference
         # Cut first, since far from the image its CRS may not hold. Lines bend between CRSs.
-        near = shapely.intersection(shapely.make_valid(self.shapes), self.footprint(raster))
-        near = shapely.union_all(near[shapely.area(near) > 0])
+        parts = shapely.intersection(shapely.make_valid(self.shapes), self.footprint(raster))
+        near = shapely.union_all(parts[shapely.area(parts) > 0])
         if near.is_empty:
             return near
         near = shapely.segmentize(near, near.length / 200)
@@ -68,7 +68,7 @@ class Layer(NamedTuple):
         frame = shapely.box(0, 0, raster.width, raster.height)
         frame = shapely.segmentize(frame.buffer(frame.length / 100), frame.length / 100)
         outline = raster.georeference.to_map(shapely.get_coordinates(frame), self.crs)
-        return shapely.multipoints(outline[np.isfinite(outline).all(1)]).convex_hull
+        return shapely.convex_hull(shapely.multipoints(outline[np.isfinite(outline).all(1)]))
 
 
 def _checked(path: Path) -> str:

@@ -14,7 +14,7 @@ from aslant.labels.entries import Entry
 from aslant.labels.folders import Images, listed_splits, split_in, walk
 from aslant.labels.layers import Layer, layer_names, read_polygons
 from aslant.labels.options import Source
-from aslant.labels.recognition import PER_IMAGE, format_of, reader, recognise
+from aslant.labels.recognition import PER_IMAGE, format_of, is_text_label, reader, recognise
 from aslant.labels.rows import read_lines
 
 _AREA = re.compile(r"(?<![a-z])(area|areas|aoi)(?![a-z])", re.IGNORECASE)
@@ -54,40 +54,34 @@ def _listed_images(place: Path, root: Path) -> list[Path]:
     return images
 
 
+def _yolo_files(place: Path, root: Path) -> Iterator[tuple[Path | None, Path | None]]:
+    """Each image with its label file, and then a folder's label files that have no image."""
+    folders: dict[Path, list[Path]] = {place: []} if place.is_dir() else {}
+    for image in _listed_images(place, root):
+        folders.setdefault(image.parent, []).append(image)
+    for folder, paths in folders.items():
+        images, labels = Images(paths), yolo.label_folder(folder)
+        files = [p for p in walk(labels, 0) if is_text_label(p)] if labels.is_dir() else []
+        pairs = {images.find(file.stem, file) or file: file for file in files}
+        yield from ((image, pairs.pop(image, None)) for image in paths)
+        yield from ((None, file) for file in pairs.values() if place.is_dir())
+
+
 def _from_yaml(file: Path, source: Source) -> Layout:
-    settings, items = yolo.Settings(file), dict[Path, Item]()
-    format, read = "", None
+    settings, splits = yolo.Settings(file), dict[tuple[Path | None, Path | None], set[str]]()
     for split, places in settings.splits().items():
-        for place in places:
-            images = _listed_images(place, file.parent)
-            folders = {image.parent for image in images} | ({place} if place.is_dir() else set())
-            for folder in sorted(folders):
-                labels, own = (
-                    yolo.label_folder(folder),
-                    Images(p for p in images if p.parent == folder),
-                )
-                files = [
-                    p
-                    for p in labels.glob("*.[tT][xX][tT]")
-                    if p.name[0] != "." and p.name != "classes.txt"
-                ]
-                if read is None and files:  # Roboflow's YOLOv5-OBB export has DOTA's rows
-                    format = "dota" if labels.name == "labelTxt" else "yolo"
-                    read = reader(format, source, settings.classes if format == "yolo" else None)
-                pairs = {own.find(p.stem, p) or p: p for p in files}
-                for key in sorted({*own.all, *(pairs if place.is_dir() else ())}):
-                    if key not in items:
-                        image = key if is_image(key) else None
-                        known = read and key in pairs
-                        items[key] = (
-                            Item(read(pairs[key])[0], image)
-                            if read and known
-                            else _background(key, set())
-                        )
-                    items[key].splits.add(split)
-    if read is None:
+        for pair in (pair for place in places for pair in _yolo_files(place, file.parent)):
+            splits.setdefault(pair, set()).add(split)
+    if not (labels := [label for _, label in splits if label]):
         raise AslantError(f"Found no label files for {file}. They go in labels/, beside images/.")
-    return Layout(file.resolve().parent.name, format, list(items.values()))
+    # Roboflow's YOLOv5-OBB export has DOTA's rows.
+    format = "dota" if "labelTxt" in labels[0].parts[-3:] else "yolo"
+    read = reader(format, source, settings.classes if format == "yolo" else None)
+    items = [
+        Item(read(label)[0], image, own) if label else _background(image or file, own)
+        for (image, label), own in splits.items()
+    ]
+    return Layout(file.parent.name, format, items)
 
 
 def _from_layers(files: list[Path], images: Images, source: Source, home: Path) -> Layout:

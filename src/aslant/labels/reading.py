@@ -35,6 +35,19 @@ def _check_size(item: Item, raster: Raster | None) -> None:
             )
 
 
+def _image_names(items: list[Item]) -> list[str]:
+    """File names, with folders where two in one split would be the same."""
+    names = [item.image.name if item.image else Path(item.entry.image).name for item in items]
+    splits: dict[str, dict[int, Path]] = {}
+    for i, item in enumerate(items):
+        for split in (item.splits or {""}) if item.image else ():
+            splits.setdefault(split, {})[i] = item.image or Path()
+    for paths in splits.values():
+        for i, name in zip(paths, distinct_names(list(paths.values())), strict=True):
+            names[i] = max(names[i], name, key=len)
+    return names
+
+
 def _with_coverage(sample: Sample, source: Source, classes: tuple[str, ...]) -> Sample:
     objects = sample.objects
     unlabelled = set(classes) - set(source.classes or classes)
@@ -69,16 +82,9 @@ class Collection:
         classes = classes_of([item.entry for item in items])
         area = read_polygons(source.area) if source.area else layout.area
 
-        names = [item.image.name if item.image else Path(item.entry.image).name for item in items]
-        for split in self.splits or [None]:  # a name need only be distinct within its split
-            own = [i for i, x in enumerate(items) if x.image and (not split or split in x.splits)]
-            for i, name in zip(
-                own, distinct_names([items[i].image or "" for i in own]), strict=True
-            ):
-                names[i] = max(names[i], name, key=len)
         samples = []
-        for item, name in zip(items, names, strict=True):
-            raster = item.image and Raster(item.image, name, stated_gsd=item.entry.gsd)
+        for item, name in zip(items, _image_names(items), strict=True):
+            raster = Raster(item.image, name, stated_gsd=item.entry.gsd) if item.image else None
             try:
                 _check_size(item, raster)
                 objects = item.entry.objects(classes, name, raster)

@@ -21,6 +21,10 @@ def _head(path: Path) -> str:
         return file.read(_PEEK).decode("utf-8-sig", "ignore").replace("\0", "").strip()
 
 
+def is_text_label(path: Path) -> bool:
+    return path.suffix.lower() == ".txt" and not _NOT_LABELS.fullmatch(path.name.lower())
+
+
 def format_of(path: Path) -> str | None:
     """A file's format, from its suffix and its first lines; None if it is not labels."""
     suffix = path.suffix.lower()
@@ -31,15 +35,9 @@ def format_of(path: Path) -> str | None:
     head = _head(path)
     if suffix == ".txt":
         line = head.splitlines()[0] if head else ""
-        tests = ("ucas-aod", ucas.is_row), ("dota", dota.is_row), ("yolo", yolo.is_row)
-        found = next((name for name, test in tests if test(line[:1000])), None)
-        if (
-            found == "ucas-aod"
-            and yolo.is_row(line)
-            and max(map(len, re.findall(r"(?<![.\d])\d+", line))) < 2
-            and "e+" not in line
-        ):
-            return "yolo"  # a polygon of six points has thirteen numbers too
+        # YOLO first: one of its polygons may have thirteen numbers, as UCAS-AOD's rows do.
+        tests = ("yolo", yolo.is_row), ("ucas-aod", ucas.is_row), ("dota", dota.is_row)
+        found = next((name for name, test in tests if test(line)), None)
         return "dota" if path.absolute().parent.name.startswith("labelTxt") else found
     if suffix == ".xml":
         root = re.search(r"<([A-Za-z_]+)", head)

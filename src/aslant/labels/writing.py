@@ -26,11 +26,12 @@ _log = logging.getLogger(__name__)
 
 def output_format(path: Path, format: str | None) -> str:
     """The format that was asked for, or else the one that the suffix names."""
-    if format is None and (format := path.suffix.lower()[1:]) not in _BY_SUFFIX:
+    if format is None and path.suffix.lower()[1:] not in _BY_SUFFIX:
         raise AslantError(
             f"Cannot tell a format from the name {path}. End it in .{', .'.join(_BY_SUFFIX)}, "
             f"or name one of dota, {', '.join(_DATA_SETS)}."
         )
+    format = path.suffix.lower()[1:] if format is None else format
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     return format

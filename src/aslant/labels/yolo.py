@@ -23,7 +23,9 @@ _FARTHEST = 3  # corners may lie outside the image, but pixel numbers would lie 
 
 def is_row(line: str) -> bool:
     """Whether a file's first line is in this format."""
-    return bool(re.fullmatch(r"\s*\d+(\.0*)?(\s+[-+]?[0-2]?[.\d]\S*){4,}\s*", line))
+    label, *values = line.split() or [""]
+    shares = (re.fullmatch(r"-?[0-2]?(\.\d*)?|-?\d(\.\d*)?e-\d+", value) for value in values)
+    return bool(re.fullmatch(r"\d+(\.0*)?", label)) and len(values) >= 4 and all(shares)
 
 
 class Settings:

@@ -70,14 +70,14 @@ def _chip(raster: Raster | None, box: Floats, drawn: Sequence[tuple[Floats, Any]
 
 def _galleries(errors: Errors, threshold: float) -> dict[str, list[dict[str, str]]]:
     m, result = errors.matching, defaultdict(list)
-    shown = m.detections.scores >= threshold
+    shown = np.flatnonzero(m.detections.scores >= threshold)
     for title, rows, side, images in (
         ("Worst misses", errors.misses, m.objects, m.object_image),
         ("Worst false alarms", errors.false_alarms, m.detections, m.image),
     ):
-        for row in rows[:_GALLERY]:
+        for row in rows[:_GALLERY].tolist():
             own = m.samples[images[row]].objects
-            found = m.detections.corners[shown & (m.image == images[row])]
+            found = m.detections.corners[shown[m.image[shown] == images[row]]]
             drawn = (own.corners, _LABEL_INK), (found, _DETECTION_INK)
             score = f" {side.scores[row]:.2f}" if side is m.detections else ""
             caption = f"{m.classes[side.labels[row]]}{score}"

@@ -1,0 +1,1 @@
+"""Every speed figure in the docs. Run `python -m benchmarks --help` on a quiet machine."""

@@ -1,0 +1,105 @@
+"""Drives Ultralytics and SAHI. It runs in their own environment; Aslant never imports them."""
+
+import csv
+import os
+import statistics
+import sys
+import time
+from pathlib import Path
+
+
+def export(name, side, data):
+    import torch
+    from ultralytics import YOLO
+    from ultralytics.nn.tasks import OBBModel
+
+    # One class, like ours, and with normalisation statistics that keep activations in range
+    network = OBBModel(f"{name}.yaml", nc=1, verbose=False).train()
+    with torch.no_grad():
+        for _ in range(100):
+            network(torch.rand(2, 3, 64, 64))
+    network.task, network.names = "obb", {0: "ship"}
+    torch.save({"model": network, "train_args": {"task": "obb"}}, f"{name}-{side}.pt")
+    YOLO(f"{name}-{side}.pt").export(format="openvino", int8=True, imgsz=int(side), data=data)
+
+
+def network_time(folder):
+    import numpy as np
+    import openvino
+
+    model = openvino.compile_model(
+        next(Path(folder).glob("*.xml")), "CPU", {"PERFORMANCE_HINT": "LATENCY"}
+    )
+    pixels, times = np.random.default_rng(0).random((1, 3, 1024, 1024), np.float32), []
+    for _ in range(120):
+        start = time.perf_counter()
+        model(pixels)
+        times.append(time.perf_counter() - start)
+    print(statistics.median(times[20:]))
+
+
+def photos(model, images, side, output="peer.csv", least=0.25):
+    from ultralytics import YOLO
+
+    results = YOLO(model, task="obb").predict(
+        images, imgsz=int(side), conf=least, stream=True, verbose=False
+    )
+    with Path(output).open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["image", "class", "score", *(f"{a}{i}" for i in "1234" for a in "xy")])
+        for result in results:
+            columns = (
+                result.obb.cls.tolist(),
+                result.obb.conf.tolist(),
+                result.obb.xyxyxyxy.flatten(1).tolist(),
+            )
+            for label, score, corners in zip(*columns, strict=True):
+                table.writerow([Path(result.path).name, result.names[int(label)], score, *corners])
+
+
+def scene(model, image):
+    import PIL.Image
+    from sahi import AutoDetectionModel
+    from sahi.predict import get_sliced_prediction
+
+    PIL.Image.MAX_IMAGE_PIXELS = None
+    detector = AutoDetectionModel.from_pretrained(
+        "ultralytics", model_path=model, device="cpu", image_size=1024
+    )
+    # Our own share of overlap, which is less than SAHI's default, and no pass over the whole image
+    slices = {"slice_height": 1024, "slice_width": 1024, "perform_standard_pred": False}
+    overlap = {"overlap_height_ratio": 0.125, "overlap_width_ratio": 0.125}
+    print(
+        len(
+            get_sliced_prediction(
+                image, detector, **slices, **overlap, verbose=0
+            ).object_prediction_list
+        )
+    )
+
+
+def train(work, side, minutes, images):
+    import torch
+    from ultralytics import YOLO
+
+    model, data = YOLO("yolo11n-obb.yaml"), f"{work}/data.yaml"
+    model.add_callback("on_train_start", lambda _: torch.set_num_threads(os.cpu_count()))
+    options = {"batch": 8, "cache": "ram", "pretrained": False, "plots": False, "val": False}
+    model.train(
+        data=data, imgsz=int(side), time=float(minutes) / 60, project=work, device="cpu", **options
+    )
+    folder = YOLO(model.trainer.last).export(
+        format="openvino", int8=True, imgsz=int(side), data=data
+    )
+    photos(folder, images, side, f"{work}/peer.csv", least=0.01)
+
+
+if __name__ == "__main__":
+    jobs = {
+        "export": export,
+        "time": network_time,
+        "photos": photos,
+        "scene": scene,
+        "train": train,
+    }
+    jobs[sys.argv[1]](*sys.argv[2:])
