@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import shapely
+from label_files import NOISE, put, tags, voc
 from maps import UTM, geotiff, on_map, save_json, save_layer
 
 import aslant
@@ -18,14 +19,6 @@ from aslant.labels.dataset import Sample
 from aslant.training.recipe import Recipe
 from aslant.training.sampling import Crops
 
-NOISE = np.random.default_rng(0).integers(0, 100, (300, 400, 3), np.uint8)
-
-
-def put(path, text=None):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(path.suffix, NOISE)[1] if text is None else text.encode())
-    return path
-
 
 def only(path, **options):
     (sample,) = aslant.read_dataset(path, **options)
@@ -34,14 +27,6 @@ def only(path, **options):
 
 def has_corner(objects, x, y):
     return np.abs(objects.corners[0] - (x, y)).max(1).min() < 0.01
-
-
-def tags(**values):
-    return "".join(f"<{key}>{value}</{key}>" for key, value in values.items())
-
-
-def voc(shape, name="ship"):
-    return f"<annotation>\n<object>{tags(name=name)}\n{shape}</object></annotation>"
 
 
 def test_rolabelimg(tmp_path):

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 from maps import geotiff
 
 from aslant import AslantError
@@ -115,7 +116,8 @@ def test_radar_as_amplitude_power_and_decibels_looks_the_same():
 
 
 @pytest.mark.parametrize(
-    ("marker", "declared"), [(0, True), (0, False), (65535, True), (np.nan, False), (77, True)]
+    ("marker", "declared"),
+    [(0, True), (0, False), (65535, True), (np.nan, False), (77, True), (65535, False)],
 )
 def test_no_data_is_blank_and_left_out_of_the_one_stretch(tmp_path, marker, declared):
     values = np.random.default_rng(0).integers(300, 1500, (200, 200, 1))
@@ -128,7 +130,7 @@ def test_no_data_is_blank_and_left_out_of_the_one_stretch(tmp_path, marker, decl
 
 def test_alpha_masks_but_infrared_tagged_as_alpha_does_not(tmp_path):
     alpha, infrared = np.full((60, 90), 255, np.uint8), PIXELS[..., 0].copy()
-    alpha[:, :20] = infrared[:, :20] = 0
+    alpha[:, :20] = infrared[:, :80] = 0
     masked, whole = (
         Raster(
             geotiff(tmp_path / f"{i}.tif", np.dstack([PIXELS, x]), photometric="RGB", alpha="YES")
@@ -167,3 +169,32 @@ def test_images_of_one_name_are_told_apart(tmp_path):
         (tmp_path / folder / "x.png").touch()
     found = find_images([tmp_path / "a", tmp_path / "a" / "x.png", tmp_path / "b"])
     assert distinct_names(found) == ["a/x.png", "b/x.png"]
+
+
+def test_a_folder_gives_each_picture_once(tmp_path):
+    geotiff(tmp_path / "tile.tif", PIXELS)
+    rasterio.shutil.copy(tmp_path / "tile.tif", tmp_path / "mosaic.vrt", driver="VRT")
+    (tmp_path / "other.png").symlink_to(geotiff(tmp_path / "a.tif", PIXELS))
+    (tmp_path / "a.tif.preview.jpg").touch()
+    assert len(find_images([tmp_path])) == 2
+
+
+def test_a_scene_that_is_nearly_all_margin_is_stretched_by_its_data():
+    values = np.zeros((6000, 6000), np.uint16)
+    values[:150, :150] = np.random.default_rng(0).integers(3000, 9000, (150, 150))
+    assert 100 < Raster(values).read(Window(0, 0, 150, 150)).mean() < 155
+
+
+@pytest.mark.parametrize(
+    ("options", "seen"), [({"nbits": 4}, 85), ({"photometric": "MINISWHITE"}, 250)]
+)
+def test_grey_with_few_bits_or_with_white_at_zero(tmp_path, options, seen):
+    path = geotiff(tmp_path / "a.tif", np.full((4, 4, 1), 5, np.uint8), **options)
+    assert (Raster(path).read() == seen).all()
+
+
+def test_a_raw_file_cut_short_is_named(tmp_path):
+    with geotiff(tmp_path / "a.img", PIXELS, driver="ENVI").open("r+b") as file:
+        file.truncate(9000)
+    with pytest.raises(AslantError, match="cut short"):
+        Raster(tmp_path / "a.img").read()

@@ -1,20 +1,13 @@
 import csv
 
-import cv2
 import numpy as np
 import pytest
+from label_files import put
 
 import aslant
 from aslant import AslantError, Detections
 
 QUAD = "10 20 50 20 52 40 10 40"
-
-
-def put(path, content=None):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if content is None:
-        content = cv2.imencode(path.suffix.lower(), np.zeros((50, 100, 3), np.uint8))[1].tobytes()
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
 @pytest.mark.parametrize(
@@ -80,7 +73,7 @@ def test_a_set_without_splits_gets_a_validation_part(tmp_path):
 
 def yolo(folder, row, settings="train: images/train\nnames: [no, ship]"):
     put(folder / "data.yaml", settings)
-    put(folder / "images" / "train" / "a.jpg")
+    put(folder / "images" / "train" / "a.jpg", pixels=np.zeros((50, 100), np.uint8))
     put(folder / "labels" / "train" / "a.txt", row)
     return aslant.read_dataset(folder)
 

@@ -1,12 +1,13 @@
 """From pixels to the ground, and map layers."""
 
 import json
+import shutil
 
 import numpy as np
 import pyproj
 import pytest
 import shapely
-from maps import UTM, geotiff, load_layer
+from maps import UTM, geotiff, load_layer, on_map, save_layer
 from rasterio import Affine
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
@@ -142,3 +143,30 @@ def test_pixels_never_pose_as_longitude_and_latitude(tmp_path, transform):
         aslant.read_dataset(tmp_path / "a.gpkg")[0].objects.boxes, found.boxes
     )
     assert found._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_georeference_that_is_missing_or_impossible_is_not_used(tmp_path):
+    assert np.isnan(found_in(tmp_path / "a.tif", transform=None).on_ground.lon).all()
+    in_line = [GroundControlPoint(i, i, i, i) for i in range(3)]
+    for options in ({"crs": "EPSG:4326"}, {"transform": None, "gcps": in_line}):
+        with pytest.raises(AslantError, match=r"georeference of b\.tif"):
+            found_in(tmp_path / "b.tif", **options).on_map()
+
+
+def test_control_points_across_the_antimeridian(tmp_path):
+    places = [(0, 179.999), (200, -179.999)]
+    points = [GroundControlPoint(y, x, lon, -y / 1e5) for x, lon in places for y in (0, 200)]
+    found = found_in(tmp_path / "a.tif", crs="EPSG:4326", transform=None, gcps=points)
+    assert found.on_ground.length_m[0] == pytest.approx(89, abs=1)
+
+
+def test_an_output_takes_no_other_data_with_it(tmp_path):
+    found = found_in(tmp_path / "a.tif")
+    save_layer(tmp_path / "project.gpkg", [on_map(0, 0, 9, 9)], layer="berths")
+    (tmp_path / "photo.prj").write_text("a world file's")
+    for name, message in (("project.gpkg", "'berths', which would be lost"), ("photo.shp", ".prj")):
+        with pytest.raises(AslantError, match=message):
+            aslant.write(found, tmp_path / name)
+    for name in ("a!b.gpkg", "sqlite_x.gpkg") * 2:
+        aslant.write(found, tmp_path / name)
+        assert len(load_layer(shutil.copy(tmp_path / name, tmp_path / "copy.gpkg"))[1]) == 1

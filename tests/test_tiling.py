@@ -11,7 +11,7 @@ from aslant.drawing import polygon
 from aslant.geometry.boxes import to_corners
 from aslant.inference import blocks, tiling
 from aslant.inference.tiling import plan, spans
-from aslant.spec import Architecture, ModelSpec
+from aslant.spec import Architecture, ModelSpec, Picked
 
 
 def patches(pixels):
@@ -129,3 +129,11 @@ def test_only_a_resolution_outside_the_learnt_range_is_resampled(gsd, side):
     assert found.on_ground.length_m[0] == pytest.approx(80 * (gsd or np.nan), 0.06, nan_ok=True)
     with pytest.raises(aslant.AslantError, match="10 m pixels"):
         watching.predict(scene([]), gsd=10)
+
+
+def test_a_model_remembers_the_bands_that_were_picked_for_it():
+    stack = np.dstack([np.zeros((640, 832, 4), np.uint8), scene([[50, 50, 30, 10, 0]])[..., 0]])
+    infrared = detector(bands=("grey",), picked=Picked((5,), ("",) * 5))
+    assert len(infrared.predict(stack)) == len(infrared.predict(stack[..., 4])) == 1
+    with pytest.raises(aslant.AslantError, match="Unknown setting 'conf'"):
+        infrared.predict(stack, conf=0.3)

@@ -17,6 +17,7 @@ from small import build, rendered, settings
 
 import aslant
 from aslant import AslantError
+from aslant.api import models
 from aslant.imagery.raster import Raster
 from aslant.model_files import read_spec
 from aslant.synthetic import render
@@ -102,6 +103,8 @@ def test_no_run_is_overwritten_or_resumed_as_another(train, tmp_path, monkeypatc
     with pytest.raises(AslantError, match="finished run"):
         train(tmp_path)
     train(tmp_path, resume=True)
+    with pytest.raises(AslantError, match="steps = 6, not 9"):
+        train(tmp_path, resume=True, steps=9)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
@@ -120,7 +123,7 @@ def test_the_whole_schedule_fits_a_time_budget(train, tmp_path, monkeypatch):
         return {"loss_x": 1.0, "gradient": 1.0}
 
     monkeypatch.setattr(Learner, "step", slowing_step)
-    for module in (loop, runs):
+    for module in (loop, models):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
     train(tmp_path, time="10m", checkpoint_seconds=1000)
     assert 540 < clock.now < 600

@@ -54,6 +54,7 @@ _SWIFT: Settings = {
     "neck": "top-down",
     "head": "swift",
     "tower_depth": 2,
+    "crop": 256,
     "batch": 12,
     "learning_rate": 4e-3,
     "average": 0.999,

@@ -23,6 +23,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Scale = Annotated[float, Meta(ge=0.01, le=16)]
 Side = Annotated[int, Meta(ge=64, le=8192, multiple_of=SIZE_STEP)]
 Overlap = Annotated[float, Meta(ge=0.05, le=0.5)]
+Values = Literal["auto", "linear", "power", "decibels"]
 Expert = Literal["fc", "conv", "double"]
 
 
@@ -80,6 +81,13 @@ class Architecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
                 raise ValueError(f"{name} must be odd sizes")
 
 
+class Picked(Struct, frozen=True, forbid_unknown_fields=True):
+    """The bands that were named for training, and the roles of those images' bands."""
+
+    bands: tuple[Count, ...]
+    among: tuple[str, ...]
+
+
 class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """All that prediction needs besides the weights; stored as JSON in every model file."""
 
@@ -89,6 +97,8 @@ class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     classes: Annotated[tuple[str, ...], Meta(min_length=1)]
     # Those three, "grey", or band numbers counted from 1
     bands: Annotated[tuple[str, ...], Meta(min_length=1, max_length=64)] = ("red", "green", "blue")
+    picked: Picked | None = None
+    values: Values = "auto"  # what its deep training images held
     scale: Scale = 1.0  # imagery is resampled by this before the network sees it
     gsd: tuple[float, float] | None = None  # metres a pixel that it knows at that scale, if stated
     tile: Side = 1024  # the largest input, in resampled pixels

@@ -63,9 +63,6 @@ def _splits(
             _log.warning("The split %s is not written: its images are in the others.", name)
         else:
             splits["train" if name == "trainval" and "train" not in splits else name] = own
-    written = {id(sample) for part in splits.values() for sample in part}
-    if rest := len(collection.everything) - len(written):
-        _log.warning("%d images are in no split, and are not written. --split takes all.", rest)
     return splits
 
 

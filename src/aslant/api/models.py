@@ -1,5 +1,6 @@
 """Loading, training, exporting and describing models."""
 
+import time
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -88,6 +89,7 @@ def train(
     `time="30m"`; they override the TOML file `recipe`, which overrides the preset. `source` holds
     `read_dataset`'s keywords. Without `validation`, each set's own "val" split is used.
     """
+    started = time.monotonic()
     _require_torch("Training")
     changes = overlay(read_recipe(Path(recipe)) if recipe else {}, settings)
     sets: Any = data if isinstance(data, list | tuple) else [data]
@@ -96,7 +98,7 @@ def train(
     parts = _training_parts(sets, resolve(changes)[1], source or {}, validation)
     from aslant.training.runs import run
 
-    run(parts, str(model), Path(output), changes, resume)
+    run(parts, str(model), Path(output), changes, resume, started)
     return Path(output)
 
 
@@ -124,7 +126,11 @@ def export(
     network = load_network(source)
     spec, crops = network.spec, None
     if calibrate is not None:
-        recipe = Recipe(crop=spec.tile if spec.fixed_tile else min(320, spec.tile))
+        recipe = Recipe(
+            crop=spec.tile if spec.fixed_tile else min(320, spec.tile),
+            bands=spec.picked.bands if spec.picked else None,
+            values=spec.values,
+        )
         data = _training_parts([calibrate], recipe, {}, None)[0]
         crops = Crops(as_seen(data, spec, recipe), recipe, spec.scale)
     exported = export_onnx(network)

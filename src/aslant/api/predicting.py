@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,14 @@ from aslant.api.models import load
 from aslant.drawing import save_picture
 from aslant.errors import AslantError
 from aslant.evaluation.precision import LOWEST_SCORE
-from aslant.files import PathLike, clear_drafts
+from aslant.files import PathLike, clear_drafts, replacing
 from aslant.imagery.raster import Raster
-from aslant.imagery.sources import distinct_names, find_images, is_url
+from aslant.imagery.sources import PREVIEW_SUFFIX, distinct_names, find_images, is_url
 from aslant.inference.cluster import cluster_workers
 from aslant.inference.journal import Journal
 from aslant.inference.overlapping import merge_scenes
 from aslant.inference.scenes import Options, Scene
+from aslant.labels import gis
 from aslant.labels.copies import whole_images
 from aslant.labels.detections import Detections
 from aslant.labels.writing import output_format
@@ -40,31 +42,35 @@ class Summary:
     failures: list[str] = field(default_factory=list)  # a message for each image left out
 
 
-def _check_early(scenes: Sequence[Scene], format: str, zones: Zones | None, merge: bool) -> None:
-    """Refuse now what would otherwise fail only after the first scene's work."""
+def _check_early(
+    scenes: Sequence[Scene], output: Path, format: str, zones: Zones | None, merge: bool
+) -> None:
+    """Refuse now what would otherwise fail only after the work."""
     if format == "html":
         from aslant.reports.review import check_scene_count
 
         check_scene_count(len(scenes))
-    if format != "geojson" and not zones and not merge:
+    if format in gis.FORMATS:
+        gis.check_replaceable(output, format)
+    elif not zones and not merge:
         return
+    placed: dict[bool, str] = {}
     for scene in scenes:
-        try:
-            placed = scene.raster.georeference.crs is not None
-        except AslantError:
-            continue  # it is named when its turn comes
-        if zones:
-            zones.layer.check_fits(scene.raster)
-        if not placed and (format == "geojson" or merge):
-            raise AslantError(
-                f"{scene.raster.name} has no georeference, which GeoJSON and --merge need. "
-                "Georeference it, or write CSV or a GeoPackage."
-            )
+        with suppress(AslantError):  # that image is named when its turn comes
+            placed[scene.raster.georeference.crs is not None] = scene.raster.name
+    needed = merge or format == "geojson" or (zones and zones.layer.crs)
+    if False in placed and (needed or (True in placed and format in gis.FORMATS)):
+        raise AslantError(
+            f"{placed[False]} has no georeference, which GeoJSON, --merge, zones with a CRS and "
+            "a layer shared with other images all need. Georeference it, or write CSV."
+        )
+    if zones and not zones.layer.crs and True in placed:
+        raise AslantError(f"{zones.layer.path} has no CRS, so its zones have no place. Set it.")
 
 
 def _previewed(parts: Iterable[Detections], least: float, folder: Path) -> Iterator[Detections]:
     for found in whole_images(parts):
-        name = f"{found.image.replace('/', '_')}.preview.jpg"
+        name = found.image.replace("/", "_") + PREVIEW_SUFFIX
         save_picture(found[found.scores >= least].picture(), folder / name)
         yield found
 
@@ -91,7 +97,7 @@ def predict(
     keywords are those of `Detector.predict`.
     """
     sources = find_images(images if isinstance(images, list | tuple) else [images])  # type: ignore[list-item]
-    output, options = Path(output), Options(**keywords)
+    output, options = Path(output), Options.of(keywords)
     format = output_format(output, format)
     inputs = [Path(x) for x in (*sources, zones, options.within) if x and not is_url(x)]
     if output.exists() and any(x.exists() and output.samefile(x) for x in inputs):
@@ -106,9 +112,10 @@ def predict(
     if format == "dota" and options.min_score is None:
         options = replace(options, min_score=LOWEST_SCORE)
     scenes = [
-        Scene(x, detector.spec, options) for x in map(Raster, sources, distinct_names(sources))
+        Scene(x, detector.spec, options, placed=format != "dota")
+        for x in map(Raster, sources, distinct_names(sources))
     ]
-    _check_early(scenes, format, zoning, merge)
+    _check_early(scenes, output, format, zoning, merge)
     classes = [name for name in detector.classes if name in scenes[0].classes]
     summary = Summary(Counter(dict.fromkeys(classes, 0)))
 
@@ -123,12 +130,17 @@ def predict(
             found = zoning.assign(found, least) if zoning else found
             summary.counts.update(found[found.scores >= least].names)
             yield found
+        if zoning and draft:
+            zoning.write_counts(classes, draft)
+            summary.zones = zoning.counts
 
     identity = repr((__version__, hashlib.sha256(file.read_bytes()).hexdigest(), device, precision))
     target = output.resolve()
+    counts_file = target.with_name(f"{target.stem}-zones.csv")
     with (
         Journal(target.with_name(f".{target.name}.progress"), identity) as journal,
         PixelBar("Predicting", len(scenes)) as bar,
+        replacing(counts_file) if zoning else nullcontext() as draft,
     ):
         clear_drafts(output)
         workers = cluster_workers(cluster, file, precision) if cluster else None
@@ -136,7 +148,4 @@ def predict(
             detector.stream(scenes, journal=journal, workers=workers, bar=bar, on_error=on_error)
         )
         write(_previewed(parts, least, Path(preview)) if preview else parts, output, format)
-        if zoning:
-            zoning.write_counts(classes, target.with_name(f"{target.stem}-zones.csv"))
-            summary.zones = zoning.counts
     return summary

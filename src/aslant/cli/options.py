@@ -39,6 +39,7 @@ class Reading:
     Args:
         images: The images' folder, or the one image, where they are not with the labels.
         area: A polygon layer of the ground that was labelled.
+        layer: The GIS layer that holds the objects, where there are several.
         class_field: The field of a GIS layer that holds the class.
         level: HRSC2016's classes: 1 is ship, 2 its groups, 3 its types.
         class_map: Rename a class, as OLD=NEW, or drop it, as OLD=. May be repeated.
@@ -46,6 +47,7 @@ class Reading:
 
     images: Path | None = None
     area: Path | None = None
+    layer: str | None = None
     class_field: str | None = None
     level: int | None = None
     class_map: list[str] | None = None

@@ -17,6 +17,7 @@ from aslant.imagery.sources import is_url, open_raster
 Source = PathLike | NDArray[Any]
 
 MAX_SIDE = 2_000_000
+_RAW = ("ENVI", "EHdr")
 _LARGEST_WHOLE_JPEG = 2**26  # pixels; a larger one is streamed, which is slower
 
 # For each EXIF orientation: the stored x and y as multiples of the upright x and y
@@ -52,6 +53,19 @@ class Header(NamedTuple):
     upright_to_stored: NDArray[np.float64] = np.eye(2, 3)
 
 
+def _palette(file: Any) -> NDArray[np.uint8] | None:
+    """The file's own, or one for grey that has under 8 bits or in which zero is white."""
+    if file.colorinterp[0].name == "palette":
+        colours = file.colormap(1)
+        return np.array([colours[i] for i in range(len(colours))], np.uint8)
+    bits = int(file.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8))
+    inverted = file.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
+    if file.count > 1 or file.dtypes[0] != "uint8" or (bits == 8 and not inverted):
+        return None
+    greys = np.linspace(0, 255, 2**bits).round()[:: -1 if inverted else 1]
+    return np.column_stack([greys, greys, greys, np.full_like(greys, 255)]).astype(np.uint8)
+
+
 def read_header(source: Source) -> Header:
     if isinstance(source, np.ndarray):
         if source.ndim != 3 or not source.size or source.dtype.kind not in "uif":
@@ -77,7 +91,9 @@ def read_header(source: Source) -> Header:
         linear = np.reshape(turn or (1, 0, 0, 1), (2, 2))
         size = np.array([file.width, file.height])
         roles = tuple(map(role, (c.name for c in file.colorinterp), file.descriptions))
-        colours = file.colormap(1) if roles[0] == "palette" else None
+        raw_bytes = size.prod() * file.count * np.dtype(file.dtypes[0]).itemsize
+        if file.driver in _RAW and not is_url(source) and Path(source).stat().st_size < raw_bytes:
+            raise AslantError(f"Cannot read {source}: it is cut short.")  # GDAL would fill it in
         plain = jpeg and file.dtypes[0] == "uint8" and file.count in (1, 3)
         rows = file.block_shapes[0][1] >= file.width and file.driver != "VRT"
         flags = {flag.name for flag in file.mask_flag_enums[0]}
@@ -91,7 +107,7 @@ def read_header(source: Source) -> Header:
             nodata=file.nodata,
             masked=flags == {"per_dataset"},
             decibels=(file.units[0] or "").lower() == "db",
-            palette=colours and np.array([colours[i] for i in range(len(colours))], np.uint8),
+            palette=_palette(file),
             upright_to_stored=np.column_stack([linear, size * (linear.sum(1) < 0)]).astype(float),
         )
 
@@ -99,6 +115,9 @@ def read_header(source: Source) -> Header:
 class Decoder(Protocol):
     def read(self, bands: Sequence[int], window: Window) -> NDArray[Any]:
         """`(H, W, len(bands))`, with bands counted from 1."""
+
+    def thinned(self, band: int, step: int) -> NDArray[Any]:
+        """About every `step`-th value of a band, both ways."""
 
     def mask(self, window: Window) -> NDArray[np.bool_]:
         """Where the image's mask band says that there is no data."""
@@ -113,6 +132,9 @@ class _Array:
         part = self.pixels[top : top + height, left : left + width]
         in_order = list(bands) == list(range(1, part.shape[2] + 1))
         return part if in_order else part[..., np.subtract(bands, 1)]
+
+    def thinned(self, band: int, step: int) -> NDArray[Any]:
+        return self.pixels[::step, ::step, band - 1]
 
     def mask(self, window: Window) -> NDArray[np.bool_]:
         return np.zeros((window.height, window.width), bool)
@@ -132,6 +154,11 @@ class _Gdal:
         if self.dtype == "uint8" and len(bands) in (3, 4):
             return np.asarray(cv2.merge(list(planes)))  # several times quicker than a transpose
         return np.moveaxis(np.asarray(planes), 0, -1)
+
+    def thinned(self, band: int, step: int) -> NDArray[Any]:
+        return np.asarray(
+            self.file.read(band, out_shape=[max(1, n // step) for n in self.file.shape])
+        )
 
     def mask(self, window: Window) -> NDArray[np.bool_]:
         return np.asarray(self.file.read_masks(1, window=self._ranges(window)) == 0)

@@ -47,6 +47,17 @@ def known_crs(crs: str | None) -> str | None:
     return None if not crs or crs.startswith(("LOCAL_CS", "ENGCRS")) else crs
 
 
+def _read_prj(path: Path) -> str | None:
+    from rasterio.crs import CRS
+
+    try:
+        return known_crs(CRS.from_wkt(read_text(path).strip()).to_string())
+    except ValueError:
+        raise AslantError(
+            f"{path} is not a CRS in WKT. Write it anew, as gdalsrsinfo does."
+        ) from None
+
+
 @dataclass(frozen=True, eq=False)
 class Georeference:
     """Pixels pass `matrix`, and then `model` if there is one, to give coordinates in `crs`.
@@ -62,17 +73,33 @@ class Georeference:
     def of(file: Any, upright_to_stored: Floats) -> "Georeference":
         """That of a rasterio data set."""
         crs = known_crs(file.crs and file.crs.to_string())
-        if not file.transform.is_identity or (crs and not file.gcps[0] and not file.rpcs):
+        if not file.transform.is_identity:
             projection = Path(file.name).with_suffix(".prj")
             if crs is None and projection.is_file():  # the companion of a world file
-                crs = known_crs(read_text(projection).strip())
+                crs = _read_prj(projection)
             stored_to_map = np.reshape(file.transform, (3, 3))[:2]
             return Georeference(stored_to_map @ np.vstack([upright_to_stored, [0, 0, 1]]), crs)
         points, points_crs = file.gcps
         if len(points) >= 3:
             crs = known_crs(points_crs and points_crs.to_string())
+            if crs and points_crs.is_geographic and np.ptp([point.x for point in points]) > 180:
+                for point in points:  # across the antimeridian
+                    point.x %= 360
             return Georeference(upright_to_stored, crs, points)
         return Georeference(upright_to_stored, WGS84, file.rpcs) if file.rpcs else NOWHERE
+
+    def checked(self, name: str, frame: tuple[int, int, int, int]) -> "Georeference":
+        """Itself, if it puts the middle of an image somewhere on the Earth."""
+        try:
+            _, latitude = self.to_map(np.divide(frame[2:], 2), self.crs and WGS84)
+            problem = (
+                f"it gives latitude {latitude:g}" if self.crs and not abs(latitude) <= 90 else ""
+            )
+        except Exception as error:  # GDAL's own errors have no public class
+            problem = str(error)
+        if problem:
+            raise AslantError(f"The georeference of {name} cannot be used: {problem}. Mend it.")
+        return self
 
     def _through_model(self, points: Floats, forward: bool) -> Floats:
         from rasterio.transform import GCPTransformer, RPCTransformer

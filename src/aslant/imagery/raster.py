@@ -15,7 +15,8 @@ from aslant.imagery.bands import RGB, choose_bands
 from aslant.imagery.decoding import Decoder, Header, Source, Window, decoder, read_header
 from aslant.imagery.georeference import NOWHERE, Georeference, OnGround
 from aslant.imagery.sources import file_name, open_raster
-from aslant.imagery.stretch import Stretch, Values
+from aslant.imagery.stretch import Stretch
+from aslant.spec import Values
 
 Pixels = NDArray[np.uint8]
 
@@ -24,7 +25,8 @@ GRID = 32  # windows that start on multiples of this, in resampled pixels, resam
 
 _VALUES_AT_ONCE = 2**23
 _SAMPLE_GRID, _SAMPLE_SIDE = 12, 96
-_ENOUGH_SAMPLES = 20_000
+_ENOUGH_SAMPLES, _THINNED_SIDE = 20_000, 4096
+_MARKERS = np.array([-99999, -32768, -32767, -9999, -999, 0, 32767, 65535])
 _SPECKLE = np.ones((5, 5), np.uint8)
 
 
@@ -89,7 +91,9 @@ class Raster:
         if isinstance(self.source, np.ndarray):
             return NOWHERE
         with open_raster(self.source) as file:
-            return Georeference.of(file, self.header.upright_to_stored)
+            return Georeference.of(file, self.header.upright_to_stored).checked(
+                self.name, self.whole
+            )
 
     @cached_property
     def gsd(self) -> float | None:
@@ -143,7 +147,8 @@ class Raster:
             alpha = np.concatenate(
                 [image.read(band, w).ravel() for w in self._sample_windows(_SAMPLE_GRID // 2)]
             )
-        if ((alpha == 0) | (alpha == alpha.max())).mean() > 0.8:
+        lit = alpha[alpha > 0]  # water is often zero in the infrared too, so zeros say nothing
+        if len(lit) and (lit == lit.max()).mean() > 0.8:
             return roles
         return tuple("" if role == "alpha" else role for role in roles)
 
@@ -165,14 +170,28 @@ class Raster:
             colours = header.palette.take(planes[0], axis=0, mode="clip")
             values, voids = colours[..., :3], [*voids, colours[..., 3] == 0]
         elif header.dtype != "uint8":
-            # Margins that nobody declared: NaN, zero, or a number that is a marker and no value
-            floats = values.dtype.kind == "f"
-            markers = (0, -9999, -32768) if floats else (0, -9999, np.iinfo(values.dtype).min)
-            markers += () if floats else (np.iinfo(values.dtype).max,)  # type: ignore[assignment]
-            voids.append(np.logical_and.reduce([np.isin(p, markers, kind="sort") for p in planes]))
-            if floats:
-                voids += [~(np.abs(plane) < 1e30) for plane in planes]
+            # Margins that nobody declared: NaN, or a number that is a marker and no value
+            suspect = (planes[0] <= 0) | (planes[0] >= _MARKERS[-2])
+            suspect[suspect] = np.isin(values[suspect], _MARKERS).all(1)
+            voids.append(suspect)
+            if values.dtype.kind == "f" or values.itemsize > 2:
+                voids += [~(np.abs(plane, dtype=np.float32) < 2e9) for plane in planes]
         return values, np.logical_or.reduce(voids) if voids else None
+
+    def _valid(self, image: Decoder, windows: list[Window]) -> NDArray[Any]:
+        raws = (self._raw(image, window) for window in windows)
+        return np.concatenate([values[~void] for values, void in raws if void is not None])
+
+    def _windows_with_data(self, image: Decoder) -> list[Window]:
+        """For a scene that is nearly all margin: where a thinned copy is not that margin."""
+        step = -(-max(self.width, self.height) // _THINNED_SIDE)
+        thinned = np.nan_to_num(image.thinned(self.chosen[0], step))
+        found = np.argwhere(thinned != np.median(thinned[::8, ::8])) * step
+        places = found[:: len(found) // _SAMPLE_GRID**2 + 1].tolist() or [[0, 0]]
+        side = _SAMPLE_SIDE
+        return [
+            Window(x, y, min(side, self.width - x), min(side, self.height - y)) for y, x in places
+        ]
 
     @cached_property
     def stretch(self) -> Stretch | None:
@@ -180,11 +199,9 @@ class Raster:
         if len(self.chosen) and (self.header.dtype == "uint8" or self.header.palette is not None):
             return None
         with decoder(self.source, self.header) as image:
-            for grid in (_SAMPLE_GRID, 4 * _SAMPLE_GRID):  # closer, if it is nearly all margin
-                raws = (self._raw(image, window) for window in self._sample_windows(grid))
-                samples = np.concatenate([values[~void] for values, void in raws])  # type: ignore[operator]
-                if len(samples) >= _ENOUGH_SAMPLES:
-                    break
+            samples = self._valid(image, self._sample_windows(_SAMPLE_GRID))
+            if len(samples) < _ENOUGH_SAMPLES < self.width * self.height:
+                samples = self._valid(image, self._windows_with_data(image))
         stated = self.header.decibels and self.values == "auto"
         return Stretch.measure(samples, "decibels" if stated else self.values)
 

@@ -5,7 +5,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jp2", ".j2k"),
     *(".vrt", ".img", ".ntf", ".nitf"),
 )
+
+PREVIEW_SUFFIX = ".preview.jpg"
 
 # GDAL goes by content, whatever the suffix, and a file in these formats can name a server.
 _FETCHING_DRIVERS = frozenset(
@@ -42,7 +44,9 @@ def file_name(source: PathLike) -> str:
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+    """By its name. Hidden files and Aslant's own previews are not."""
+    ours = path.name.startswith(".") or path.name.endswith(PREVIEW_SUFFIX)
+    return path.suffix.lower() in IMAGE_SUFFIXES and not ours
 
 
 def distinct_names(sources: Sequence[PathLike]) -> list[str]:
@@ -55,6 +59,15 @@ def distinct_names(sources: Sequence[PathLike]) -> list[str]:
     return [Path(path).relative_to(top).as_posix() for path in paths]
 
 
+def _images_in(folder: Path) -> list[Path]:
+    """Without those that a VRT among them is made of, whose objects would be counted twice."""
+    images, parts = sorted(filter(is_image, folder.iterdir())), set[Path]()
+    for mosaic in (path for path in images if path.suffix.lower() == ".vrt"):
+        with suppress(AslantError), open_raster(mosaic) as file:
+            parts.update(Path(name).resolve() for name in file.files[1:])
+    return [path for path in images if path.resolve() not in parts]
+
+
 def find_images(sources: Iterable[PathLike]) -> list[PathLike]:
     """The given files and URLs, and the images directly inside the given folders, each once."""
     found: dict[object, PathLike] = {}
@@ -65,10 +78,10 @@ def find_images(sources: Iterable[PathLike]) -> list[PathLike]:
         path = Path(source)
         if not path.exists():
             raise AslantError(f"{path} does not exist. Give an image or a folder of images.")
-        inside = sorted(filter(is_image, path.iterdir())) if path.is_dir() else [path]
+        inside = _images_in(path) if path.is_dir() else [path]
         if not inside:
             raise AslantError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
-        found |= {os.path.normpath(image.absolute()): image for image in inside}
+        found |= {image.resolve(): image for image in inside if image.resolve() not in found}
     if not found:
         raise AslantError("Give at least one image or folder of images.")
     return list(found.values())
@@ -151,6 +164,8 @@ def open_raster(source: PathLike, _depth: int = 0) -> Iterator[Any]:
             rasterio.io.DatasetReader(source, driver=drivers) as file,
         ):
             yield file
+    except UnicodeEncodeError:
+        raise AslantError(f"The name of {shown!a} is not UTF-8. Rename it.") from None
     except rasterio.errors.RasterioError as error:
         reason = re.sub(r"\?\S+", "", str(error.__cause__ or error))
         raise AslantError(

@@ -1,15 +1,16 @@
 """One mapping from a scene's values to bytes, so that all its tiles agree."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Values = Literal["auto", "linear", "power", "decibels"]
+from aslant.spec import Values
 
 _PERCENTILES = 0.3, 99.7
+_DECIBEL_RANGE = 250
 _FULL_SCALES = 1, 255, 1023, 2047, 4095, 10_000, 16_383, 32_767, 65_535
 
 
@@ -36,7 +37,11 @@ class Stretch:
         if not len(samples):
             return Stretch("linear", (0.0,) * bands, (255.0,) * bands)
         if kind == "auto":  # reflectance, counts and amplitudes are not mostly negative
-            kind = "decibels" if np.median(samples) < 0 else "linear"
+            kind = (
+                "decibels"
+                if np.median(samples) < 0 and np.ptp(samples) < _DECIBEL_RANGE
+                else "linear"
+            )
         values = _amplitude(samples, kind)
         levels = np.unique(values)
         if len(levels) <= 256 and levels[0] >= 0:

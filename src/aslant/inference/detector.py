@@ -62,13 +62,13 @@ class Detector:
         `bands`, `values`, `within`, `scales` and `flip`, as in docs/predicting.md.
         """
         found = Detections.concatenate(
-            list(self.stream([Scene(image, self.spec, Options(**options))]))
+            list(self.stream([Scene(image, self.spec, Options.of(options))]))
         )
         return found[np.argsort(-found.scores, kind="stable")]
 
     def detect(self, data: Dataset, **options: Any) -> list[Detections]:
         """All that scoring needs of each image of a data set, within the area that is labelled."""
-        given = Options(min_score=LOWEST_SCORE, **options)
+        given = Options.of({"min_score": LOWEST_SCORE} | options)
         scenes = [
             Scene(x.raster, self.spec, replace(given, scale=given.scale or x.scale), x.area)
             for x in data

@@ -1,10 +1,11 @@
 """One image's way through prediction: planned as jobs, and put together from their results."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -13,14 +14,15 @@ from aslant.evaluation.precision import LOWEST_SCORE
 from aslant.files import PathLike
 from aslant.imagery.decoding import Source
 from aslant.imagery.raster import Raster, exact_scale
-from aslant.imagery.stretch import Values
 from aslant.inference.blocks import Job
 from aslant.inference.seams import Found, concatenate, merge, suppress, within
 from aslant.inference.tiling import Block, plan
 from aslant.labels.detections import Detections
-from aslant.spec import ModelSpec
+from aslant.settings import check_keys
+from aslant.spec import ModelSpec, Values
 
-_VALUES = ("auto", "linear", "power", "decibels")
+_VALUES = get_args(Values)
+_LISTS: dict[str, Any] = {"classes": str, "bands": int, "scales": int | float}
 _MOST_ENLARGED = 6  # by a resolution alone, beyond which the objects are not there to be found
 
 _log = logging.getLogger(__name__)
@@ -40,7 +42,21 @@ class Options:
     scales: Sequence[float] = (1.0,)
     flip: bool = False
 
+    @staticmethod
+    def of(keywords: dict[str, Any]) -> "Options":
+        """From keywords that a user typed, where one value may stand for a list of it."""
+        check_keys(keywords, Options.__dataclass_fields__)
+        lists = {
+            k: np.ravel(v).tolist() for k, v in keywords.items() if k in _LISTS and v is not None
+        }
+        for key, values in lists.items():
+            if not all(isinstance(value, _LISTS[key]) for value in values):
+                raise AslantError(f"Bad {key}: {keywords[key]!r}. Give a list, such as [1, 2, 3].")
+        return Options(**keywords | lists)
+
     def __post_init__(self) -> None:
+        if not isinstance(self.within, str | os.PathLike | None):
+            raise AslantError("`within` is the path of a polygon layer.")
         if self.min_score is not None and not 0 <= self.min_score <= 1:
             raise AslantError(f"The minimum score is from 0 to 1, not {self.min_score}.")
         for scale in (self.scale, *(self.scales or [0])):
@@ -73,22 +89,30 @@ def _scale_for(raster: Raster, spec: ModelSpec) -> float:
 
 
 class Scene:
-    """`area` is a Shapely shape in pixels, outside which nothing is read or reported."""
+    """`area` is a Shapely shape in pixels, outside which nothing is read or reported.
+
+    `placed` says that the results will be put on a map.
+    """
 
     def __init__(
-        self, image: Source | Raster, spec: ModelSpec, options: Options, area: Any = None
+        self,
+        image: Source | Raster,
+        spec: ModelSpec,
+        options: Options,
+        area: Any = None,
+        placed: bool = False,
     ) -> None:
         raster = image if isinstance(image, Raster) else Raster(image)
-        self.spec, self.options, self.area = spec, options, area
+        self.spec, self.options, self.area, self.placed = spec, options, area, placed
         self.raster = replace(
             raster,
             wanted=spec.bands,
             bands=options.bands or raster.bands,
-            values=raster.values if options.values == "auto" else options.values,
+            values=next((x.values for x in (options, raster, spec) if x.values != "auto"), "auto"),
             stated_gsd=options.gsd or raster.stated_gsd,
         )
         self.min_score = spec.min_score if options.min_score is None else options.min_score
-        named = [options.classes] if isinstance(options.classes, str) else options.classes
+        named = options.classes
         if strangers := set(named or ()) - set(spec.classes):
             raise unknown("class", min(strangers), spec.classes)
         self.classes = named or spec.classes
@@ -99,6 +123,10 @@ class Scene:
     @cached_property
     def jobs(self) -> list[Job]:
         raster, spec, options = self.raster, self.spec, self.options
+        if not raster.bands and spec.picked and raster.header.roles == spec.picked.among:
+            self.raster = raster = replace(raster, bands=spec.picked.bands)
+        if self.placed:
+            raster.georeference  # noqa: B018 - a bad one is this image's error, not the writer's
         raster.stretch  # noqa: B018 - measured once, before the raster is copied to any worker
         if options.area is not None:
             self.area = options.area.in_pixels(raster)

@@ -1,5 +1,6 @@
 """Images with their objects, and with what their labellers did and did not look for."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from aslant.imagery.sources import distinct_names, is_image
 from aslant.labels.detections import Detections
 
 _HELD_OUT_IMAGES, _HELD_OUT_OF_A_SCENE = 0.1, 0.2
+_ORIGIN = re.compile(r"(.+?)(\.rf\.|__[\d.]+__\d+___\d+\.)")
 
 
 @dataclass(frozen=True)
@@ -92,15 +94,26 @@ class Dataset:
         return f"<Dataset {self.name}: {len(self)} images, {objects} objects>"
 
     def split(self, ratios: Sequence[float], seed: int = 0) -> list["Dataset"]:
-        """Share the images out at random; the same way every time for one seed."""
-        order = np.random.default_rng(seed).permutation(len(self))
-        shares = np.array(ratios) / sum(ratios) * len(self)
+        """Share the images out at random; the same way every time for one seed.
+
+        Tiles of one scene, and Roboflow's altered copies of one picture, stay together.
+        """
+        families: dict[object, list[int]] = {}
+        for i, sample in enumerate(self):
+            origin = _ORIGIN.match(sample.objects.image)
+            families.setdefault(origin[1] if origin else i, []).append(i)
+        groups = list(families.values())
+        if len(groups) < np.count_nonzero(ratios):  # better neighbours than no split at all
+            groups = [[i] for i in range(len(self))]
+        order = np.random.default_rng(seed).permutation(len(groups))
+        shares = np.array(ratios) / sum(ratios) * len(groups)
         counts = np.maximum(np.round(shares).astype(int), shares > 0)
-        counts[shares.argmax()] += len(self) - counts.sum()
+        counts[shares.argmax()] += len(groups) - counts.sum()
         if (counts < (shares > 0)).any():
             raise AslantError(f"{self.name} has too few images ({len(self)}) for that split.")
         parts = np.split(order, np.cumsum(counts)[:-1])
-        return [replace(self, samples=tuple(self[i] for i in sorted(part))) for part in parts]
+        members = (sorted(i for group in part for i in groups[group]) for part in parts)
+        return [replace(self, samples=tuple(self[i] for i in part)) for part in members]
 
     def hold_out(self) -> tuple["Dataset", "Dataset"]:
         """A training and a validation part: by image, or by area if one image has all objects."""

@@ -16,7 +16,7 @@ _HEADER = re.compile(r"\s*(imagesource|gsd|acquisition dates?)\s*:(.*)", re.IGNO
 
 def is_row(line: str) -> bool:
     """Whether a file's first line is in this format."""
-    return bool(_HEADER.match(line) or re.match(r"\s*([-+.\de]+[\s,]+){8}[^-+.\d\s,]", line))
+    return bool(_HEADER.match(line) or re.match(r"\s*([-+.\deE]+[\s,]+){8}[^-+.\d\s,]", line))
 
 
 def read(path: Path) -> list[Entry]:
@@ -36,7 +36,9 @@ def read(path: Path) -> list[Entry]:
                 layout = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]"
                 raise on_line(path, number).expected(layout, line)
             flag = on_line(path, number).numbers(ending[-1:])[0] if flagged else 0
-            known[ending] = " ".join(name), flag != 0
+            if flag % 1:
+                raise on_line(path, number).error(f"the difficult flag {flag:g} is not whole.")
+            known[ending] = on_line(path, number).name(" ".join(name)), flag != 0
         lines.append(number)
         fields += words[:8]
         entry.names.append(known[ending][0])

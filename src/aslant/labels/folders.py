@@ -52,12 +52,18 @@ def split_in(parts: Iterable[str]) -> str | None:
 
 def listed_splits(files: Iterable[Path]) -> dict[str, tuple[Path, list[str]]]:
     """The lists of image stems under `ImageSets`, by split."""
-    return {
-        usual_split(path.stem): (path, [image_stem(line.strip()) for _, line in read_lines(path)])
-        for path in files
-        if path.suffix == ".txt" and {"ImageSets"} & {*path.parts[-3:-1]}
-        if path.parent.name in ("ImageSets", "Main")
-    }
+    lists = {}
+    for path in files:
+        folders = path.parts[-3:-1]
+        if path.suffix == ".txt" and (
+            folders == ("ImageSets", "Main") or "ImageSets" in folders[-1:]
+        ):
+            lines = [line.strip() for _, line in read_lines(path)]
+            # Pascal VOC also has a list for each class, whose rows end in whether it is there.
+            if not all(re.search(r"\s(-?1|0)$", line) for line in lines):
+                lists[usual_split(path.stem)] = path, list(map(image_stem, lines))
+    # A lone list under a name such as CVAT's "default" splits nothing.
+    return lists if len(lists) > 1 or split_in(lists) else {}
 
 
 class Images:
@@ -74,26 +80,28 @@ class Images:
         candidates = self._by_stem.get(_fold(image_stem(given.name)), [])
         if len(candidates) < 2:
             return next(iter(candidates), None)
-        split = split_in((*label_file.parts[:-1], label_file.stem)[-3:])
-
-        def nearness(path: Path) -> tuple[int, ...]:
-            return (
-                _shared(path.parts[-2::-1], given.parts[-2::-1]),
-                _shared(path.parts, label_file.parts),
-                _shared(path.parts[-2::-1], label_file.parts[-2::-1]),
-                split_in(path.parts[-3:-1]) == split,
-                path.name == given.name,
-                path.stem == image_stem(given.name),
-                bool(re.search(r"image|img", path.parent.name.lower())),
-            )
-
-        best, second, *_ = sorted(candidates, key=nearness, reverse=True)
-        if nearness(best) == nearness(second):
+        ranks = {path: nearness(path, named, label_file) for path in candidates}
+        best, second, *_ = sorted(candidates, key=ranks.__getitem__, reverse=True)
+        if ranks[best] == ranks[second]:
             raise AslantError(
                 f"The labels in {label_file} could be for {best} or for {second}. "
                 "Remove one, or name the right folder with --images."
             )
         return best
+
+
+def nearness(image: Path, named: str, label_file: Path) -> tuple[int, ...]:
+    """How well an image suits the name that a label file gives it; greater is better."""
+    given = PurePosixPath(named.replace("\\", "/"))
+    return (
+        _shared(image.parts[-2::-1], given.parts[-2::-1]),
+        _shared(image.parts, label_file.parts),
+        _shared(image.parts[-2::-1], label_file.parts[-2::-1]),
+        split_in(image.parts[-3:-1]) == split_in((*label_file.parts[-3:-1], label_file.stem)),
+        image.name == given.name,
+        image.stem == image_stem(given.name),
+        bool(re.search(r"image|img", image.parent.name.lower())),
+    )
 
 
 def _shared(a: Sequence[str], b: Sequence[str]) -> int:

@@ -1,17 +1,21 @@
 """Objects as a GIS layer over one raster or many."""
 
+import logging
+import re
+import shutil
+import sqlite3
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from aslant.errors import AslantError
+from aslant.errors import AslantError, few
 from aslant.files import replacing
-from aslant.geometry.boxes import around
+from aslant.geometry.boxes import Floats, around
 from aslant.imagery.georeference import WGS84, known_crs
 from aslant.imagery.raster import Raster
 from aslant.labels.dataset import image_stem
@@ -21,6 +25,8 @@ from aslant.labels.layers import Layer, text_of
 from aslant.labels.rows import Place
 
 _CLASS_FIELDS = ("class", "label", "class_name", "category", "type", "name")
+_OTHER_FIELDS = {"id", "fid", "objectid", "score", "image", "difficult", "shape_leng", "shape_area"}
+_FALSE = ("", "0", "false")
 # For each format: its driver, its suffix, and the layer's options
 _DRIVERS: dict[str, tuple[str, str, dict[str, str]]] = {
     "gpkg": ("GPKG", ".gpkg", {}),
@@ -33,13 +39,26 @@ FORMATS = tuple(_DRIVERS)
 _SHAPEFILE_PARTS = (".dbf", ".shx", ".prj", ".cpg", ".qix", ".sbn", ".sbx")
 _ROWS_AT_ONCE = 20_000
 
+_log = logging.getLogger(__name__)
+
+
+def _outlines(layer: Layer, parts: Any, raster: Raster) -> Iterator[tuple[int, Floats]]:
+    """The polygons that lie on a raster: each one's number, and its outline in pixels."""
+    import shapely
+
+    points, ring = shapely.get_coordinates(shapely.get_exterior_ring(parts), return_index=True)
+    pixels, size = raster.georeference.to_pixels(points, layer.crs), (raster.width, raster.height)
+    for i, outline in enumerate(np.split(pixels, np.flatnonzero(np.diff(ring)) + 1)):
+        if len(outline) and ((outline.max(0) > 0) & (outline.min(0) < size)).all():
+            yield i, outline
+
 
 def read(layer: Layer, rasters: Sequence[Raster], class_field: str | None) -> list[Entry]:
-    """An entry a raster. An object belongs to the one that it names, else to all under it."""
+    """An entry a raster. An object belongs to the one that it names, or else to all under it."""
     import shapely
 
     names = layer.field(class_field, _CLASS_FIELDS)
-    if names is None and any(column.dtype == object for column in layer.fields.values()):
+    if names is None and layer.fields.keys() - _OTHER_FIELDS:
         raise AslantError(
             f"Which field of {layer.path} is the class? Name one of {', '.join(layer.fields)} "
             "with --class-field."
@@ -50,36 +69,37 @@ def read(layer: Layer, rasters: Sequence[Raster], class_field: str | None) -> li
         list(map(text_of, layer.fields.get(key, [None] * count)))
         for key in ("difficult", "score", "image")
     )
-    stems = {image_stem(raster.name) for raster in rasters}
-    owners = [stem if (stem := image_stem(name)) in stems else None for name in images]
     parts, feature = shapely.get_parts(layer.shapes, return_index=True)
-    tree, placed, entries = shapely.STRtree(parts), np.zeros(count, bool), []
-    owned: dict[str | None, list[int]] = {}
+    owned: dict[str, list[int]] = {}
     for part, i in enumerate(feature.tolist()):
-        owned.setdefault(owners[i], []).append(part)
+        owned.setdefault(image_stem(images[i]), []).append(part)
+    found: list[dict[int, Floats]] = []
     for raster in rasters:
         layer.check_fits(raster)
-        entry, size = Entry(layer.path, str(raster.source)), (raster.width, raster.height)
-        near = tree.query(layer.footprint(raster)).tolist() if None in owned else []
-        near = [part for part in near if owners[feature[part]] is None]
-        near = sorted(near + owned.get(image_stem(raster.name), []))
-        points, ring = shapely.get_coordinates(
-            shapely.get_exterior_ring(parts[near]), return_index=True
-        )
-        pixels = raster.georeference.to_pixels(points, layer.crs)
-        outlines = np.split(pixels, np.flatnonzero(np.diff(ring)) + 1) if near else []
-        for i, outline in zip(feature[near], outlines, strict=True):
-            if owners[i] or ((outline.max(0) > 0) & (outline.min(0) < size)).all():
-                place = Place(layer.path, f"feature {i + 1}")
-                name, score = place.name(text_of(names[i])), place.numbers([scores[i] or 1])[0]
-                entry.add(around(outline), name, flags[i].lower() not in ("", "0", "false"), score)
-                placed[i] = True
-        entries.append(entry)
-    if not placed.all():
-        raise Place(layer.path, f"feature {placed.argmin() + 1}").error(
-            f"it lies on none of the {len(rasters)} images, and {(~placed).sum()} of {count} do "
+        own = owned.pop(image_stem(raster.name), [])
+        found.append({own[i]: outline for i, outline in _outlines(layer, parts[own], raster)})
+    placed = {part for own in found for part in own}
+    if placed and (others := [part for stem, own in owned.items() if stem for part in own]):
+        _log.warning("%s: %d objects name other images, and are left out.", layer.path, len(others))
+        placed.update(others)
+    # The rest go by where they lie: a feature that was copied in a GIS keeps a stale name.
+    if loose := sorted(set(range(len(parts))) - placed):
+        tree = shapely.STRtree(parts[loose])
+        for raster, outlines in zip(rasters, found, strict=True):
+            near = [loose[i] for i in tree.query(layer.footprint(raster))]
+            outlines |= {near[i]: x for i, x in _outlines(layer, parts[near], raster)}
+    if lost := sorted(set(loose).difference(*found)):
+        raise Place(layer.path, f"feature {feature[lost[0]] + 1}").error(
+            f"it lies on none of the {len(rasters)} images, and {len(lost)} of {count} do "
             "not. Check the layer's CRS and --images, or delete them."
         )
+    entries = [Entry(layer.path, str(raster.source)) for raster in rasters]
+    for entry, outlines in zip(entries, found, strict=True):
+        for part in sorted(outlines):
+            i = feature[part]
+            place, hard = Place(layer.path, f"feature {i + 1}"), flags[i].lower() not in _FALSE
+            name, score = place.name(text_of(names[i])), place.numbers([scores[i] or 1])[0]
+            entry.add(around(outlines[part]), name, hard, score)
     return entries
 
 
@@ -130,23 +150,44 @@ def _stage(results: Iterable[Detections], path: Path, crs: str | None, labels: b
         )
 
 
+def _layer_name(path: Path) -> str:
+    return re.sub(r"^(?=gpkg|sqlite_|\W)", "objects ", path.stem, flags=re.IGNORECASE)
+
+
+def check_replaceable(path: Path, format: str) -> None:
+    """Refuse an output that would take more than an earlier output with it."""
+    if format == "shp" and path.suffix.lower() != ".shp":
+        raise AslantError(f"A Shapefile's name must end in .shp, and {path} does not.")
+    if (
+        format == "shp"
+        and path.with_suffix(".prj").exists()
+        and not path.with_suffix(".dbf").exists()
+    ):
+        raise AslantError(f"{path} would replace another file's .prj. Give another name.")
+    if Path(f"{path}-wal").exists():
+        raise AslantError(f"{path} is open in another program. Close it, or give another name.")
+    if format == "gpkg" and path.is_file():
+        # Its contents table lists rasters too. A file that has none is no GeoPackage to lose.
+        with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as file:
+            tables = {name for (name,) in file.execute("SELECT table_name FROM gpkg_contents")}
+            if others := tables - {_layer_name(path)}:
+                raise AslantError(
+                    f"{path} holds {few(others)}, which would be lost. Give another name."
+                )
+
+
 def write(results: Iterable[Detections], path: Path, format: str, labels: bool = False) -> None:
     """In the first image's CRS, or for GeoJSON in longitude and latitude."""
     import pyogrio.errors
     import pyogrio.raw
 
     driver, suffix, options = _DRIVERS[format]
-    if format == "shp" and path.suffix.lower() != suffix:
-        raise AslantError(f"A Shapefile's name must end in .shp, and {path} does not.")
-    if Path(f"{path}-wal").exists():
-        raise AslantError(f"{path} is open in another program. Close it, or give another name.")
+    check_replaceable(path, format)
     with ExitStack() as stack:
         draft = stack.enter_context(replacing(path))
-        scratch = Path(
-            stack.enter_context(
-                tempfile.TemporaryDirectory(".draft", f".{path.name}.", path.parent)
-            )
-        )
+        # pyogrio takes whatever comes before a "!" for an archive.
+        beside = () if "!" in str(path) else (".draft", f".{path.name}.", path.parent)
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(*beside)))
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "'crs' was not provided")
         staged, made = scratch / "staged.gpkg", scratch / f"made{suffix}"
@@ -157,7 +198,7 @@ def write(results: Iterable[Detections], path: Path, format: str, labels: bool =
                 pyogrio.raw.write_arrow(
                     stream,
                     made,
-                    layer=path.stem.replace("gpkg", "layer", path.stem.startswith("gpkg")),
+                    layer=_layer_name(path),
                     driver=driver,
                     geometry_name=meta["geometry_name"],
                     geometry_type="Polygon",
@@ -171,7 +212,7 @@ def write(results: Iterable[Detections], path: Path, format: str, labels: bool =
             (made,) = scratch.glob("*.shp")
             for part in _SHAPEFILE_PARTS:
                 if made.with_suffix(part).exists():
-                    made.with_suffix(part).replace(path.with_suffix(part))
+                    shutil.move(made.with_suffix(part), path.with_suffix(part))
                 else:
                     path.with_suffix(part).unlink(missing_ok=True)
-        made.replace(draft)
+        shutil.move(made, draft)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Raw, Struct
 from numpy.typing import NDArray
 
 from aslant.errors import AslantError, unknown
@@ -13,6 +14,7 @@ from aslant.files import PathLike, check_size
 from aslant.imagery.georeference import known_crs
 from aslant.imagery.raster import Raster
 from aslant.labels.rows import Place
+from aslant.markup import read_json
 
 # How each kind starts. GDAL goes by content, and some of its other formats can name a server.
 _STARTS = {
@@ -22,11 +24,17 @@ _STARTS = {
     ".geojson": rb"(\xef\xbb\xbf)?\s*\{",
     ".json": rb"(\xef\xbb\xbf)?\s*\{",
 }
+_POLYGONS = 3, 6  # Shapely's numbers for one and for several
 SUFFIXES = (".gpkg", ".shp", ".fgb", ".geojson")
+
+
+class _Features(Struct):
+    features: list[Raw] = []
 
 
 class Layer(NamedTuple):
     path: Path
+    name: str | None
     shapes: NDArray[Any]  # Shapely polygons
     fields: dict[str, NDArray[Any]]  # by name in lower case
     crs: str | None
@@ -108,9 +116,15 @@ def read_polygons(path: PathLike, name: str | None = None) -> Layer:
             meta, _, packed, columns = pyogrio.raw.read(_checked(path), layer=name, force_2d=True)
     except (RuntimeError, ValueError) as error:
         raise AslantError(f"Cannot read {path} as a layer: {error}") from None
+    if path.suffix.lower().endswith("json") and len(read_json(path, _Features).features) > len(
+        packed
+    ):
+        raise AslantError(f'{path} has features that lack "type": "Feature". Add it to each.')
     shapes = shapely.from_wkb(packed, on_invalid="fix")
     if len(
-        wrong := np.flatnonzero((shapely.get_dimensions(shapes) != 2) | shapely.is_empty(shapes))
+        wrong := np.flatnonzero(
+            ~np.isin(shapely.get_type_id(shapes), _POLYGONS) | shapely.is_empty(shapes)
+        )
     ):
         raise Place(path, f"feature {wrong[0] + 1}").error("not a polygon. Redraw or delete it.")
     crs = known_crs(meta["crs"])
@@ -121,7 +135,9 @@ def read_polygons(path: PathLike, name: str | None = None) -> Layer:
             f"{path} is in longitude and latitude by its CRS, but not by its numbers. "
             "Set its true CRS."
         )
-    return Layer(path, shapes, dict(zip(map(str.lower, meta["fields"]), columns, strict=True)), crs)
+    return Layer(
+        path, name, shapes, dict(zip(map(str.lower, meta["fields"]), columns, strict=True)), crs
+    )
 
 
 def text_of(value: Any) -> str:

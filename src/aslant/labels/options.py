@@ -12,6 +12,7 @@ class Source(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
 
     # How to read it
     images: str | None = None  # a folder or one image, where they are not with the labels
+    layer: str | None = None  # among several GIS layers
     class_field: str | None = None  # of a GIS layer
     level: Literal[1, 2, 3] = 1  # of HRSC2016's classes
     class_map: dict[str, str] = {}

@@ -1,11 +1,12 @@
 """Reading a data set in place, whatever its format."""
 
+import logging
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from aslant.errors import AslantError, unknown
+from aslant.errors import AslantError, few, unknown
 from aslant.files import PathLike
 from aslant.imagery.raster import Raster
 from aslant.imagery.sources import distinct_names
@@ -14,10 +15,13 @@ from aslant.labels.dataset import Dataset, Sample, image_stem
 from aslant.labels.detections import Detections
 from aslant.labels.entries import classes_of
 from aslant.labels.folders import usual_split
+from aslant.labels.items import Item
 from aslant.labels.layers import read_polygons
-from aslant.labels.layouts import Item, read_layout
+from aslant.labels.layouts import read_layout
 from aslant.labels.options import Source
 from aslant.settings import convert
+
+_log = logging.getLogger(__name__)
 
 
 def _check_size(item: Item, raster: Raster | None) -> None:
@@ -80,7 +84,7 @@ class Collection:
         self.splits = sorted({split for item in items for split in item.splits})
         self._members = [item.splits for item in items]
         classes = classes_of([item.entry for item in items])
-        area = read_polygons(source.area) if source.area else layout.area
+        area = read_polygons(source.area) if source.area else None
 
         samples = []
         for item, name in zip(items, _image_names(items), strict=True):
@@ -94,9 +98,12 @@ class Collection:
                 problems.append(str(error))
                 objects = Detections.from_corners([], [], classes, image=name, raster=raster)
             sample = Sample(objects, item.has_labels)
-            samples.append(sample.limited_to(area.in_pixels(sample.raster)) if area else sample)
-        if area and all(sample.area.is_empty for sample in samples):
-            raise AslantError(f"The labelled area in {area.path} covers none of the images.")
+            own = area or item.area
+            samples.append(sample.limited_to(own.in_pixels(sample.raster)) if own else sample)
+        if samples and all(x.area is not None and x.area.is_empty for x in samples):
+            raise AslantError(f"The labelled area of {path} covers none of its images.")
+        if self.splits and (loose := [x.entry.file.name for x in items if not x.splits]):
+            _log.warning("%d images of %s are in no split: %s.", len(loose), path, few(loose))
 
         data = Dataset(layout.name, classes, tuple(samples))
         data = data.relabel(source.class_map) if source.class_map else data
@@ -132,6 +139,12 @@ class Collection:
     @property
     def scored_split(self) -> str | None:
         """The split to score when none is named: "val" where there are several, else all."""
+        if len(self.splits) > 1 and "val" not in self.splits:
+            _log.warning(
+                "%s has no val split, so the part of train that training sets aside is scored. "
+                "For another, give --split: %s.",
+                *(self.path, ", ".join(self.splits)),
+            )
         return "val" if len(self.splits) > 1 else None
 
 

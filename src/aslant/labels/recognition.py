@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from aslant.errors import AslantError
+from aslant.imagery.sources import is_image
 from aslant.labels import coco, cvat, dota, label_studio, labelme, layers, table, ucas, voc, yolo
 from aslant.labels.entries import Entry
 from aslant.labels.options import Source
@@ -13,6 +14,8 @@ from aslant.labels.options import Source
 # Formats with one file an image. Beside theirs, an image that has no file is background.
 PER_IMAGE = ("dota", "yolo", "ucas-aod", "voc", "labelme")
 _NOT_LABELS = re.compile(r"(classes|readme.*|license.*|notes|task1_.*|train|val|test)\.txt")
+# Copies of the labels as upright boxes, or as they were before a tool converted them
+_SECOND_COPIES = re.compile(r"Horizontal Bounding Boxes|.*_(hbb|original)")
 _PEEK = 4096
 
 
@@ -21,8 +24,9 @@ def _head(path: Path) -> str:
         return file.read(_PEEK).decode("utf-8-sig", "ignore").replace("\0", "").strip()
 
 
-def is_text_label(path: Path) -> bool:
-    return path.suffix.lower() == ".txt" and not _NOT_LABELS.fullmatch(path.name.lower())
+def is_other_text(path: Path) -> bool:
+    """Whether a text file that has no image of its name is something other than labels."""
+    return bool(_NOT_LABELS.fullmatch(path.name.lower()))
 
 
 def format_of(path: Path) -> str | None:
@@ -30,7 +34,7 @@ def format_of(path: Path) -> str | None:
     suffix = path.suffix.lower()
     if suffix in layers.SUFFIXES:
         return "gis"
-    if suffix not in (".txt", ".xml", ".json", ".csv") or _NOT_LABELS.fullmatch(path.name.lower()):
+    if suffix not in (".txt", ".xml", ".json", ".csv"):
         return None
     head = _head(path)
     if suffix == ".txt":
@@ -56,21 +60,27 @@ def format_of(path: Path) -> str | None:
 
 def recognise(root: Path, files: Sequence[Path]) -> tuple[str, list[Path]]:
     """The format of a folder's labels, and their files."""
+    stems = {path.stem for path in files if is_image(path)}
     groups: dict[tuple[Path, str], list[Path]] = {}
     for path in files:
-        if "ImageSets" not in path.parts[-3:] and not path.name.lower().endswith(".aux.xml"):
+        if not (
+            "ImageSets" in path.parts[-3:]
+            or path.name.lower().endswith(".aux.xml")
+            or (is_other_text(path) and path.stem not in stems and path != root)
+            or (_SECOND_COPIES.fullmatch(path.parent.name) and root not in (path, path.parent))
+        ):
             groups.setdefault((path.parent, path.suffix.lower()), []).append(path)
     found: dict[str, list[Path]] = {}
-    for (folder, _), paths in groups.items():
+    unrecognised = []
+    for (_, suffix), paths in groups.items():
         # One file that is recognised speaks for its like, so that a bad one is an error.
-        if folder.name != "Horizontal Bounding Boxes" and (
-            format := next(filter(None, map(format_of, paths)), None)
-        ):
-            if format in PER_IMAGE:
-                paths = [p for p in paths if not _NOT_LABELS.fullmatch(p.name.lower())]
-            else:
-                paths = [p for p in paths if format_of(p) == format]
-            found.setdefault(format, []).extend(paths)
+        if format := next(filter(None, map(format_of, paths)), None):
+            own = paths if format in PER_IMAGE else [p for p in paths if format_of(p) == format]
+            found.setdefault(format, []).extend(own)
+        elif suffix == ".txt":
+            unrecognised += [path for path in paths if path.stem in stems]
+    for format in found.keys() & {"dota", "yolo", "ucas-aod"}:  # and so it does for other folders
+        found[format] = sorted(found[format] + unrecognised)
     if len(found) > 1:  # predictions and areas often lie beside the labels
         found.pop("csv", None)
     if len(found) > 1:

@@ -1,6 +1,7 @@
 """What all readers share: a place in a file, its numbers, and errors that name both."""
 
 import math
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,7 +53,7 @@ class Place(NamedTuple):
         """A class name."""
         if not isinstance(value, str | int) or not str(value).strip():
             raise self.error("the object has no class. Give it one, or delete it.")
-        return str(value).strip()
+        return unicodedata.normalize("NFC", str(value).strip())
 
 
 def on_line(path: Path, number: int) -> Place:

@@ -11,7 +11,7 @@ BACKGROUND_FOLDER = "neg"
 
 def is_row(line: str) -> bool:
     """Whether a file's first line is in this format. A common repack puts the class first."""
-    return bool(re.fullmatch(r"\s*([^-+.\d\s]\S*\s+)?([-+.\de]+\s+){13}", line + " "))
+    return bool(re.fullmatch(r"\s*([^-+.\d\s]\S*\s+)?([-+.\deE]+\s+){13}", line + " "))
 
 
 def read(path: Path) -> list[Entry]:

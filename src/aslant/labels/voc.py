@@ -4,8 +4,10 @@ from functools import lru_cache
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+import numpy as np
+
 from aslant.errors import AslantError
-from aslant.geometry.boxes import Floats, to_corners, upright
+from aslant.geometry.boxes import Floats, to_corners
 from aslant.labels.entries import Entry
 from aslant.labels.rows import Place, on_line
 from aslant.markup import line_of, read_xml
@@ -38,7 +40,11 @@ def _corners(element: Element, place: Place) -> Floats:
             values = place.numbers([holder.findtext(name) for name in fields])
             if len(values) == 8:
                 return values.reshape(4, 2)
-            return to_corners(values)[0] if len(values) == 5 else upright(*values)
+            if len(values) == 4:  # CVAT keeps its clockwise degrees among the attributes
+                turn = element.findtext("attributes/attribute[name='rotation']/value") or 0
+                start, end = values.reshape(2, 2)
+                values = np.r_[(start + end) / 2, end - start, np.radians(place.numbers([turn]))]
+            return np.asarray(to_corners(values)[0])
         if holder is not None and tag == "robndbox" and fields is not _NAMED:
             break  # a rotated box that is not understood must not pass for its upright one
     raise place.error("the object has no rotated_bndbox, robndbox, mbox or bndbox that is whole.")

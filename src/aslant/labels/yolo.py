@@ -16,6 +16,7 @@ from aslant.labels.copies import put, stored
 from aslant.labels.dataset import image_stem
 from aslant.labels.detections import Detections
 from aslant.labels.entries import Entry
+from aslant.labels.folders import usual_split
 from aslant.labels.rows import on_line, read_lines
 
 _FARTHEST = 3  # corners may lie outside the image, but pixel numbers would lie further still
@@ -40,6 +41,7 @@ class Settings:
             raise AslantError(f"{file} is not valid YAML: {error}") from None
         if not isinstance(self._values, dict):
             raise AslantError(f"{file} must hold 'train', 'val' and 'names' entries.")
+        self._values = {usual_split(key): value for key, value in self._values.items()}
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -64,7 +66,7 @@ class Settings:
         """Each split's image folders, or its files that list images."""
         result: dict[str, list[Path]] = {}
         for split in ("train", "val", "test"):
-            value = self._values.get(split, self._values.get("valid") if split == "val" else None)
+            value = self._values.get(split)
             for entry in value if isinstance(value, list) else [value]:
                 if entry in (None, "", "null", "~"):
                     continue
@@ -102,14 +104,16 @@ def read(path: Path, classes: tuple[str, ...] | None) -> list[Entry]:
     for number, line in read_lines(path):
         place = on_line(path, number)
         label, *values = place.numbers(line.split())
-        if len(values) % 2 or len(values) < 4:
+        score = values.pop() if len(values) == 9 else 1  # as Ultralytics saves predictions
+        # Five or six numbers are more likely a centre, a size and an angle than a triangle.
+        if len(values) % 2 or len(values) in (0, 2, 6):
             raise place.expected("class x1 y1 x2 y2 x3 y3 x4 y4", line)
         if not (label.is_integer() and 0 <= label < (len(classes) if classes else np.inf)):
             raise place.error(f"class {label:g} is not among the {len(classes or ())} in 'names'.")
         if abs(farthest := max(values, key=abs)) > _FARTHEST:
             raise place.error(f"{farthest:g} looks like pixels. Divide by the image's size.")
         points = to_corners([*values, 0])[0] if len(values) == 4 else np.reshape(values, (-1, 2))
-        entry.add(points, classes[int(label)] if classes else str(int(label)))
+        entry.add(points, classes[int(label)] if classes else str(int(label)), score=score)
     return [entry]
 
 

@@ -1,6 +1,7 @@
 """Which zone each object lies in, and the counts for each zone and class."""
 
 import csv
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,12 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from aslant.errors import AslantError
-from aslant.files import PathLike, replacing
+from aslant.files import PathLike
 from aslant.labels.detections import Detections
 from aslant.labels.layers import read_polygons, text_of
 from aslant.labels.table import as_text
 
 _NAME_FIELDS = ("name", "zone", "label", "id")
+
+_log = logging.getLogger(__name__)
 
 
 class Zones:
@@ -49,7 +52,9 @@ class Zones:
 
     def write_counts(self, classes: Sequence[str], path: Path) -> None:
         """A row for each zone and class. The zone with no name is what lies outside them all."""
-        with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        if self.counts and not any(zone for zone, _ in self.counts):
+            _log.warning("No object lies in any zone of %s. Check its CRS.", self.layer.path)
+        with path.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file)
             writer.writerow(["zone", "class", "count"])
             writer.writerows(

@@ -63,7 +63,7 @@ def _chip(raster: Raster | None, box: Floats, drawn: Sequence[tuple[Floats, Any]
                     pixels, matrix, (_CHIP, _CHIP), chip, borderMode=cv2.BORDER_TRANSPARENT
                 )
     for corners, ink in drawn:
-        for quad in corners[np.abs(corners.mean(1) - box[:2]).max(1) < side]:
+        for quad in corners[np.abs(corners.mean(1) - box[:2]).max(axis=1) < side]:
             outline(chip, (quad - (left, top)) * zoom, ink, 1)
     return jpeg_link(chip)
 
@@ -90,7 +90,7 @@ def _section(name: str, matching: Matching, scores: Scores) -> dict[str, Any]:
     errors = Errors(matching, scores.threshold)
     angles, (labelled, found) = errors.angle_errors(), errors.counts()
     confusion = errors.confusion()
-    used = np.flatnonzero(np.append((confusion.any(0) | confusion.any(1))[:-1], True))
+    used = np.flatnonzero(np.append((confusion + confusion.T).sum(0)[:-1], 1))
     worst = np.argsort(-np.abs(found - labelled), kind="stable")[:_WORST_IMAGES]
     angle_shares = 100 * np.histogram(angles, _ANGLES)[0] / max(1, len(angles))
     return {

@@ -87,7 +87,7 @@ class Loop:
         scores = detector.evaluate(data)
         state.history[-1] |= {k: v for k, v in scores.to_dict().items() if k != "classes"}
         if self.recipe.min_score is None:
-            threshold = round(min(0.9, max(0.05, scores.threshold)), 3)
+            threshold = round(min(0.95, max(0.05, scores.threshold)), 3)
             learner.average.spec = msgspec.structs.replace(detector.spec, min_score=threshold)
         save_network(learner.average, self.folder.path / LAST)
         # AP50 alone saturates, and would keep early weights whose boxes are loose.
@@ -126,8 +126,8 @@ class Loop:
                 bad_steps = 0 if math.isfinite(values["gradient"]) else bad_steps + 1
                 if bad_steps == _BAD_STEPS:
                     raise AslantError(
-                        f"Training diverged at step {state.step}. Start again with a "
-                        f"learning_rate below {recipe.learning_rate}."
+                        f"Training diverged at step {state.step}. Start again in another folder, "
+                        f"with a learning_rate below {recipe.learning_rate}."
                     )
                 if not bad_steps:
                     self._recent.append(values)

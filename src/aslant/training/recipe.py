@@ -13,7 +13,7 @@ from aslant.files import read_text
 from aslant.labels.options import Source
 from aslant.presets import Settings
 from aslant.settings import check_keys, convert
-from aslant.spec import Architecture, Count, Overlap, Scale, Share, Side
+from aslant.spec import Architecture, Count, Overlap, Scale, Share, Side, Values
 
 _Positive = Annotated[float, Meta(gt=0, le=1e9)]
 _Amount = Annotated[float, Meta(ge=0, le=1e9)]
@@ -39,7 +39,7 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     # Data
     bands: tuple[Count, ...] | None = None
-    values: Literal["auto", "linear", "power", "decibels"] = "auto"
+    values: Values = "auto"
     class_map: dict[str, str] = {}
     sources: dict[str, Source] = {}
 

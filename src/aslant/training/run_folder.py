@@ -19,6 +19,7 @@ from aslant.networks.weights import save_tensors
 from aslant.presets import Settings
 from aslant.reports.curves import plot_curves
 from aslant.spec import FORMAT, parse_versioned
+from aslant.training.recipe import read_recipe
 
 _CHECKPOINT, _METRICS, _CURVES, _RECIPE = (
     "checkpoint.safetensors",
@@ -82,6 +83,9 @@ class RunFolder:
     def read_state(self) -> RunState | None:
         path = self.path / _CHECKPOINT
         return parse_versioned(read_description(path), RunState, path) if path.exists() else None
+
+    def read_settings(self) -> Settings:
+        return read_recipe(self.path / _RECIPE)
 
     def read_tensors(self) -> dict[str, Tensor]:
         return safetensors.torch.load_file(self.path / _CHECKPOINT)

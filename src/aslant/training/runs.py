@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import time
 from pathlib import Path
 
 import msgspec
@@ -18,7 +17,7 @@ from aslant.networks.devices import pick_device
 from aslant.networks.network import Network
 from aslant.networks.weights import load_network
 from aslant.presets import PRESETS, Settings, preset
-from aslant.spec import Architecture, ModelSpec
+from aslant.spec import Architecture, ModelSpec, Picked
 from aslant.training.export import export_onnx
 from aslant.training.learner import Learner
 from aslant.training.loop import Loop
@@ -89,6 +88,8 @@ def _spec(name: str, architecture: Architecture, recipe: Recipe, data: Dataset) 
         architecture=architecture,
         classes=data.classes,
         bands=choose_model_bands(data, recipe.bands),
+        picked=Picked(recipe.bands, data[0].raster.header.roles) if recipe.bands else None,
+        values=recipe.values,
         scale=recipe.scale,
         gsd=learnt_resolutions(data, recipe.scale),
         tile=recipe.tile,
@@ -132,19 +133,30 @@ def _export(network: Network, crops: Crops, validation: Dataset, path: Path) -> 
 
 
 def run(
-    sets: tuple[Dataset, Dataset], model: str, output: Path, changes: Settings, resume: bool
+    sets: tuple[Dataset, Dataset],
+    model: str,
+    output: Path,
+    changes: Settings,
+    resume: bool,
+    started: float,
 ) -> None:
-    """Train on the first set and validate on the second, with `changes` to the model's settings."""
-    started = time.monotonic()
+    """Train on the first set and validate on the second, with `changes` to the model's settings.
+
+    `started` is the `time.monotonic()` from which a time budget counts.
+    """
     data, validation = sets
     for part, role in ((data, "training"), (validation, "validation")):
         if all(sample.objects.difficult.all() for sample in part):
             raise AslantError(f"The {role} images of {part.name} have no objects. Add labels.")
     folder = RunFolder(output)
+    state = _new_state(model, changes, data, _digest(*sets))
     if resume and folder.finished:
+        done = RunState(
+            model=read_spec(output / BEST).name, settings=folder.read_settings(), data=state.data
+        )
+        _check_same(done, state, set(changes), output)
         _log.info("%s is already finished.", output)
         return
-    state = _new_state(model, changes, data, _digest(*sets))
     folder.check_unused(resume)
     with folder.locked():
         folder.check_unused(resume)  # another run may have ended in between
