@@ -13,6 +13,7 @@ PARTS = (
     "networks",
     "pipelines",
     "scale",
+    "stability",
     "labels",
     "training",
     "peer_training",
@@ -26,7 +27,7 @@ parser.add_argument(
 parser.add_argument(
     "--data", type=Path, default=Path("../shared/data"), help="the public data sets"
 )
-parser.add_argument("--model", type=Path, help="a swift-n run folder, trained on hrsc")
+parser.add_argument("--model", type=Path, help="a run folder, trained on hrsc")
 parser.add_argument("--peer", type=Path, help="the Python of an environment with the peers")
 parser.add_argument("--set", default="hrsc", help="the data set for peer_training")
 parser.add_argument("--minutes", type=float, default=12, help="for peer_training")

@@ -71,7 +71,7 @@ PRESETS: dict[str, Settings] = {
     "swift-n": _SWIFT
     | {"stage_widths": (32, 48, 96, 128), "stage_blocks": (0, 1, 2, 3), "neck_width": 48},
     "swift-s": _SWIFT
-    | {"stage_widths": (48, 96, 160, 256), "stage_blocks": (0, 2, 3, 3), "neck_width": 64},
+    | {"stage_widths": (48, 80, 160, 256), "stage_blocks": (0, 2, 3, 3), "neck_width": 64},
     "mihe-t": _MIHE_T
     | _NARROW
     | _FROM_SCRATCH

@@ -97,6 +97,8 @@ def predict(
     keywords are those of `Detector.predict`.
     """
     sources = find_images(images if isinstance(images, list | tuple) else [images])  # type: ignore[list-item]
+    if cluster:  # its workers have their own working folders
+        sources = [x if is_url(x) else Path(x).absolute() for x in sources]
     output, options = Path(output), Options.of(keywords)
     format = output_format(output, format)
     inputs = [Path(x) for x in (*sources, zones, options.within) if x and not is_url(x)]

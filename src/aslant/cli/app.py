@@ -1,5 +1,6 @@
 """The subcommands put together, and how errors and messages reach the terminal."""
 
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -55,4 +56,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    # Imports make a million objects that live to the end. Searching them for garbage, as they
+    # load and again at exit, would be a quarter of a short command's time.
+    gc.set_threshold(200_000)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)

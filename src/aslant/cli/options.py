@@ -62,7 +62,7 @@ class Running:
     """
     Args:
         scale: Resample the images by this, whatever the model and the resolution say.
-        gsd: The images' metres a pixel, where they lack it or have it wrong.
+        gsd: The images' metres a pixel, in place of what they say.
         bands: The bands to use, counted from 1, such as 3,2,1.
         values: What a deep image holds: linear, power or decibels. By default it is guessed.
         scales: Also try other sizes, as factors such as 0.5,1,1.5.
