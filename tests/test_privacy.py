@@ -31,7 +31,7 @@ import os, sys
 def watch(event, arguments):
     if event == "import" and arguments[0].startswith("onnxruntime.capi.onnxruntime_pybind"):
         assert os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
-        print("ONNX Runtime is silenced")
+        print("ONNX Runtime is silenced", file=sys.stderr)
 
 sys.addaudithook(watch)
 """
@@ -82,7 +82,7 @@ def test_training_export_and_quantisation_use_no_network(guarded, scenes):
     code = script(["train", scenes, "--model=swift-n", "-o", "run", *flags], ["info", "run"])
     process, attempts = guarded(WATCH_ONNX_RUNTIME + code)
     assert (process.returncode, attempts) == (0, ""), process.stderr
-    assert "ONNX Runtime is silenced" in process.stdout
+    assert "ONNX Runtime is silenced" in process.stderr
 
 
 def test_the_hub_is_asked_for_weights_alone_and_a_refusal_stops_training(guarded, scenes):

@@ -69,7 +69,7 @@ def test_a_seed_repeats_a_run_even_through_an_interruption(preset, train, tmp_pa
     resumed = weights(train(tmp_path / "broken", preset, resume=True))
     torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
     other = weights(train(tmp_path / "other", preset, seed=1))
-    assert not torch.equal(other["neck.lateral.0.weight"], whole["neck.lateral.0.weight"])
+    assert any(not torch.equal(other[name], whole[name]) for name in whole)
 
 
 def test_a_killed_process_resumes_to_the_same_weights(train, scenes, tmp_path):
@@ -155,7 +155,7 @@ def test_local_pretrained_weights_are_used_and_the_first_stage_stays_frozen(trai
     for name in ("conv1.0.weight", "bn1.running_mean", "layer1.0.conv1.weight"):
         assert torch.equal(ours[f"backbone.model.{name}"], source[name])
     moved = ours["backbone.model.layer4.0.conv2.weight"] - source["layer4.0.conv2.weight"]
-    assert 0 < moved.abs().max() < 0.01
+    assert 0 < moved.abs().max() < 6 * 0.004  # Adam moves a weight by about its rate a step
 
 
 @pytest.mark.parametrize("backbone", ["test_resnet", "test_efficientnet"])

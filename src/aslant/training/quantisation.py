@@ -48,7 +48,7 @@ def quantise(exported: bytes, crops: Crops) -> bytes:
                 model,
                 nncf.Dataset([{"pixels": pixels[None]} for pixels in samples]),
                 subset_size=len(samples),
-                ignored_scope=nncf.IgnoredScope(names=_decoding(model.graph), validate=False),
+                ignored_scope=nncf.Scope(names=_decoding(model.graph), validate=False),
                 advanced_parameters=parameters,
             )
     onnx.helper.set_model_props(result, {p.key: p.value for p in model.metadata_props})
