@@ -99,7 +99,9 @@ def test_the_convention():
 
 @pytest.mark.parametrize("threshold", [0, 0.1, 0.5, 1])
 @pytest.mark.parametrize("classes", [1, 3])
-def test_nms_is_the_greedy_rule(threshold, classes):
+@pytest.mark.parametrize("neighbourhood", [1, 20, 4096])
+def test_nms_is_the_greedy_rule(threshold, classes, neighbourhood, monkeypatch):
+    monkeypatch.setattr("aslant.geometry.overlap._NEIGHBOURHOOD", neighbourhood)
     rng = np.random.default_rng(4)
     boxes, scores = random_boxes(rng, 250), rng.integers(0, 40, 250) / 40
     labels = rng.integers(0, classes, 250)

@@ -221,21 +221,49 @@ def intersect_pairs(
 
 
 @_compiled
-def suppress(quads: Floats, areas: Floats, tree: Floats, order: Ints, threshold: float) -> Flags:
-    """Greedy NMS, visiting the quadrilaterals in `order`. Returns which are kept."""
+def suppress(
+    quads: Floats, areas: Floats, tree: Floats, by_rank: Ints, schedule: Ints, threshold: float
+) -> Flags:
+    """Greedy NMS of quadrilaterals whose indices, best first, are `by_rank`. Returns those kept.
+
+    `schedule` lists every rank, in any order: a box waits for the better ones that could suppress
+    it. They go on a stack with the best on top, so none is ever on it twice.
+    """
+    count = len(quads)
     work = np.empty((2, _MAX_VERTICES, 2))
-    queue = np.empty(len(tree) + 1, np.int64)
-    first_leaf = len(tree) - len(quads)
-    settled, kept = np.zeros(len(quads), np.bool_), np.zeros(len(quads), np.bool_)
-    for i in order:
-        if settled[i]:
-            continue
-        settled[i] = kept[i] = True
-        start, end = _search(tree, len(quads), tree, first_leaf + i, queue)
-        for hit in range(start, end):
-            j = queue[hit] - first_leaf
-            smaller, larger = min(areas[i], areas[j]), max(areas[i], areas[j])
-            if not settled[j] and smaller > threshold * larger:  # else no overlap could be enough
-                area = _intersection(quads, j, quads, i, smaller, work)
-                settled[j] = area > threshold * (larger + (smaller - area))
+    queue, first_leaf = np.empty(len(tree) + 1, np.int64), len(tree) - count
+    ranks, stack = np.empty(count, np.int64), np.empty(count, np.int64)
+    for rank in range(count):
+        ranks[by_rank[rank]] = rank
+    settled, kept = np.zeros(count, np.bool_), np.zeros(count, np.bool_)
+    for rank in schedule:
+        top, stack[-1] = count - 1, rank  # the stack grows downwards
+        while top < count:
+            i = by_rank[stack[top]]
+            if settled[i]:
+                top += 1
+                continue
+            start, end = _search(tree, count, tree, first_leaf + i, queue)
+            own, beaten = top, 0
+            for hit in range(start, end):
+                j = queue[hit] - first_leaf
+                smaller, larger = min(areas[i], areas[j]), max(areas[i], areas[j])
+                if j == i or settled[j] or smaller <= threshold * larger:  # no overlap is enough
+                    continue
+                better, worse = (i, j) if ranks[i] < ranks[j] else (j, i)
+                area = _intersection(quads, worse, quads, better, smaller, work)
+                if area <= threshold * (larger + (smaller - area)):
+                    continue
+                if better == i:
+                    queue[beaten] = j
+                    beaten += 1
+                else:
+                    top -= 1
+                    stack[top] = ranks[j]
+            if top < own:
+                stack[top:own].sort()
+                continue
+            settled[i] = kept[i] = True
+            for hit in range(beaten):
+                settled[queue[hit]] = True
     return kept

@@ -12,6 +12,8 @@ from aslant.errors import AslantError
 from aslant.geometry import kernels
 from aslant.geometry.boxes import Floats, Ints, enclose, to_corners
 
+_NEIGHBOURHOOD = 4096  # boxes
+
 
 class Overlaps(NamedTuple):
     """The pairs that overlap, in order of `first`."""
@@ -110,9 +112,11 @@ def nms(
     shapes, tree, order = _index(shapes)
     position = np.empty_like(order)
     position[order] = np.arange(len(order))
-    visits = position[ranking]
-    kept = kernels.suppress(shapes.quads, shapes.areas, tree, visits, float(threshold))
-    return ranking[kept[visits]]
+    by_rank = position[ranking]
+    # One neighbourhood at a time, since going by rank alone would miss the cache on every box.
+    schedule = np.argsort((by_rank // _NEIGHBOURHOOD).astype(np.uint16), kind="stable")
+    kept = kernels.suppress(shapes.quads, shapes.areas, tree, by_rank, schedule, float(threshold))
+    return ranking[kept[by_rank]]
 
 
 def trim(boxes: Floats, width: float, height: float) -> tuple[Floats, Floats]:
