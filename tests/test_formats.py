@@ -127,6 +127,7 @@ LAUGHS = (
         ("a.xml", voc(tags(robndbox="", bndbox=tags(xmin=1, ymin=1, xmax=2, ymax=2))), "line 2"),
         ("a.xml", voc(tags(bndbox=tags(xmin=1, ymin=1, xmax=2, ymax=2)), ""), "has no class"),
         ("a.xml", voc("")[:-5], "line 3"),
+        ("a.txt", "20 " * 13 + "\n" + "20 " * 14, "line 2: expected"),
         ("a.xml", LAUGHS, "entities"),
         ("a.xml", "<annotation>" + "<a>" * 100_000, "nesting"),
         ("a.xml", '<annotations><image><points label="a"/></image></annotations>', "<points>"),

@@ -12,6 +12,7 @@ from aslant.imagery import decoding
 from aslant.imagery import raster as raster_module
 from aslant.imagery.decoding import Window
 from aslant.imagery.raster import BLANK, Raster
+from aslant.imagery.resampling import exact_scale, resample
 from aslant.imagery.sources import distinct_names, find_images
 from aslant.synthetic import render
 
@@ -81,7 +82,7 @@ def test_a_file_cut_short_is_named(tmp_path, suffix, share, largest, monkeypatch
     ],
     ids=str,
 )
-@pytest.mark.parametrize("scale", [1, 0.45])
+@pytest.mark.parametrize("scale", [1, 0.45, 0.22])
 def test_layout_and_strips_do_not_change_the_pixels(tmp_path, options, scale, monkeypatch):
     pixels = np.tile(PIXELS, (4, 2, 1))
     whole = Raster(pixels).read(scale=scale)
@@ -198,3 +199,26 @@ def test_a_raw_file_cut_short_is_named(tmp_path):
         file.truncate(9000)
     with pytest.raises(AslantError, match="cut short"):
         Raster(tmp_path / "a.img").read()
+
+
+def test_resampling_keeps_places_and_sizes():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        scale = exact_scale(2 ** rng.uniform(-5, 2))
+        assert exact_scale(scale) == scale
+        height, width = rng.choice([1, 2, 3, 101, 250, 255], 2)
+        bands = rng.choice([1, 3, 5])
+        ramp = np.broadcast_to(np.arange(width, dtype=np.uint8)[:, None], (height, width, bands))
+        result = resample(ramp, scale)
+        assert result.shape == (max(1, round(height * scale)), max(1, round(width * scale)), bands)
+        centres = np.clip((np.arange(result.shape[1]) + 0.5) / scale - 0.5, 0, width - 1)
+        # Each halving may round up by half a level. The last column may be a partial one.
+        np.testing.assert_allclose(
+            result[0, :-1, -1], centres[:-1], atol=1 + abs(np.log2(scale)) / 2
+        )
+
+
+def test_shrinking_averages_fine_detail():
+    stripes = np.tile(np.uint8([0, 200]), (300, 150))[..., None]
+    for scale in (0.5, 0.45, 0.3, 0.1):
+        assert (resample(stripes, scale)[:-1, :-1] == 100).all()

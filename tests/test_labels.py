@@ -149,6 +149,16 @@ def test_results_come_back_as_written(tmp_path, name, format):
     np.testing.assert_allclose(back.corners, found.corners, atol=0.006)
 
 
+@pytest.mark.parametrize(("separator", "mark"), [(";", ","), (";", "."), ("\t", ".")])
+def test_csv_as_a_spreadsheet_saves_it(tmp_path, separator, mark):
+    header = ["image", "class", "score", *(f"{axis}{i}" for i in "1234" for axis in "xy")]
+    row = ["a.png", "ship, large", f"0{mark}5", f"1{mark}25", *"2929515"]
+    path = put(tmp_path / "a.csv", "\n".join(map(separator.join, (header, row))))
+    (found,) = aslant.read_predictions(path)
+    assert (found.names, found.scores.tolist()) == (["ship, large"], [0.5])
+    assert [1.25, 2] in found.corners[0].tolist()
+
+
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
     aslant.write(some("@x.png"), tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(encoding="utf-8") as file:

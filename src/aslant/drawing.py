@@ -11,7 +11,8 @@ from aslant.errors import AslantError
 from aslant.files import write_bytes
 from aslant.geometry.boxes import Floats, Ints
 from aslant.imagery.decoding import Window
-from aslant.imagery.raster import BLANK, Pixels
+from aslant.imagery.raster import BLANK
+from aslant.imagery.resampling import Pixels
 
 _SUBPIXEL_BITS = 4
 _SHORTEST_CAPTIONED = 40  # pixels; captions would bury smaller objects

@@ -9,7 +9,7 @@ from aslant.drawing import polygon, save_picture
 from aslant.files import write_bytes
 from aslant.geometry.boxes import Floats, transform
 from aslant.geometry.overlap import iou
-from aslant.imagery.raster import Pixels
+from aslant.imagery.resampling import Pixels
 from aslant.labels.detections import Detections
 
 CLASSES = ("barge", "ship")

@@ -14,7 +14,7 @@ from aslant.errors import AslantError
 from aslant.evaluation.analysis import ASPECTS, LENGTHS, aspects, lengths
 from aslant.geometry.boxes import Floats
 from aslant.geometry.overlap import overlaps
-from aslant.imagery.raster import Pixels
+from aslant.imagery.resampling import Pixels
 from aslant.labels.dataset import Dataset, Sample
 from aslant.labels.reading import Collection
 

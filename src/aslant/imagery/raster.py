@@ -14,42 +14,18 @@ from aslant.geometry.boxes import Floats
 from aslant.imagery.bands import RGB, choose_bands
 from aslant.imagery.decoding import Decoder, Header, Source, Window, decoder, read_header
 from aslant.imagery.georeference import NOWHERE, Georeference, OnGround
+from aslant.imagery.resampling import Pixels, resample, strip_unit
 from aslant.imagery.sources import file_name, open_raster
 from aslant.imagery.stretch import Stretch
 from aslant.spec import Values
 
-Pixels = NDArray[np.uint8]
-
 BLANK = 114  # the grey where there is no data, in training and in prediction
-GRID = 32  # windows that start on multiples of this, in resampled pixels, resample alike
 
 _VALUES_AT_ONCE = 2**23
 _SAMPLE_GRID, _SAMPLE_SIDE = 12, 96
 _ENOUGH_SAMPLES, _THINNED_SIDE = 20_000, 4096
 _MARKERS = np.array([-99999, -32768, -32767, -9999, -999, 0, 32767, 65535])
 _SPECKLE = np.ones((5, 5), np.uint8)
-
-
-def source_step(scale: float) -> int:
-    """How many of the image's pixels make `GRID` resampled ones. Scales are rounded to fit."""
-    return max(1, round(GRID / scale))
-
-
-def exact_scale(scale: float) -> float:
-    return GRID / source_step(scale)
-
-
-def _resample(pixels: Pixels, scale: float) -> Pixels:
-    if scale == 1:
-        return pixels
-    height, width, bands = pixels.shape
-    method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
-    across, down = max(scale, 1 / width), max(scale, 1 / height)
-    parts = [  # OpenCV averages four bands at most
-        np.atleast_3d(cv2.resize(pixels[..., i : i + 4], None, None, across, down, method))
-        for i in range(0, bands, 4)
-    ]
-    return np.asarray(parts[0] if len(parts) == 1 else np.dstack(parts), np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,14 +198,13 @@ class Raster:
     def strips(self, window: Window | None = None, scale: float = 1.0) -> Iterator[Pixels]:
         """A window's pixels from the top down, a few megabytes at a time."""
         left, top, width, height = window or self.whole
-        step = source_step(scale)
-        unit = step // math.gcd(step, GRID)  # rows that resample to a whole number of rows
+        unit = strip_unit(scale)
         rows = unit * max(1, _VALUES_AT_ONCE // (unit * width * len(self.chosen)))
         self.stretch  # noqa: B018 - measured first, so that the image is not open twice
         with decoder(self.source, self.header) as image:
             for start in range(0, height, rows):
                 strip = Window(left, top + start, width, min(rows, height - start))
-                yield _resample(self._as_bytes(image, strip), exact_scale(scale))
+                yield resample(self._as_bytes(image, strip), scale)
 
     def read(self, window: Window | None = None, scale: float = 1.0) -> Pixels:
         """`(H, W, bands)` bytes of a window, or of everything, at `exact_scale(scale)`."""

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from aslant.geometry.boxes import Flags, Floats, canonical
 from aslant.imagery.decoding import Window
-from aslant.imagery.raster import BLANK, GRID, Pixels, Raster, source_step
+from aslant.imagery.raster import BLANK, Raster
+from aslant.imagery.resampling import GRID, Pixels, source_step
 from aslant.inference.seams import NOTHING, Found, concatenate, merge, place, suppress
 from aslant.inference.tiling import Block, Tile, input_size
 from aslant.spec import ModelSpec

@@ -14,7 +14,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from aslant.errors import AslantError
-from aslant.imagery.raster import Pixels
+from aslant.imagery.resampling import Pixels
 from aslant.inference.blocks import Candidates
 from aslant.inference.detector import THREADS, Detector
 from aslant.spec import COUNTS_KEY, METADATA_KEY, ModelSpec, parse_versioned

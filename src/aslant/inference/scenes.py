@@ -13,7 +13,8 @@ from aslant.errors import AslantError, unknown
 from aslant.evaluation.precision import LOWEST_SCORE
 from aslant.files import PathLike
 from aslant.imagery.decoding import Source
-from aslant.imagery.raster import Raster, exact_scale
+from aslant.imagery.raster import Raster
+from aslant.imagery.resampling import exact_scale
 from aslant.inference.blocks import Job
 from aslant.inference.seams import Found, concatenate, merge, suppress, within
 from aslant.inference.tiling import Block, plan

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from aslant.imagery.raster import GRID
+from aslant.imagery.resampling import GRID
 
 _FINE_SIZES_UP_TO = 512
 _BLOCK_SIDE = 5400

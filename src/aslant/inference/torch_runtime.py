@@ -2,7 +2,7 @@
 
 import torch
 
-from aslant.imagery.raster import Pixels
+from aslant.imagery.resampling import Pixels
 from aslant.inference.blocks import Candidates
 from aslant.inference.detector import Detector
 from aslant.networks.devices import autocast, place

@@ -12,7 +12,8 @@ from aslant.drawing import draw, encode
 from aslant.errors import AslantError
 from aslant.geometry.boxes import Flags, Floats, Ints, canonical, from_corners, to_corners
 from aslant.imagery.georeference import NOWHERE, WGS84, OnGround
-from aslant.imagery.raster import Pixels, Raster, exact_scale
+from aslant.imagery.raster import Raster
+from aslant.imagery.resampling import Pixels, exact_scale
 
 _COLUMNS = ("corners", "labels", "scores", "difficult", "zones", "boxes")
 

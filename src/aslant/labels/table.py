@@ -53,7 +53,10 @@ def write(results: Iterable[Detections], path: Path) -> None:
 
 
 def read(path: Path) -> list[Entry]:
-    reader = csv.reader(io.StringIO(read_text(path)), skipinitialspace=True, strict=True)
+    text = read_text(path)
+    # A spreadsheet may have saved it with another separator, which the header shows.
+    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         rows = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
     except csv.Error as error:
@@ -69,6 +72,8 @@ def read(path: Path) -> list[Entry]:
         if len(cells) <= max(columns) or any(cells[len(header) :]):
             raise on_line(path, line).error(f"{len(cells)} cells; the header has {len(header)}.")
     fields = [cells[i] for _, cells in rows for i in numbers_at]
+    if separator == ";":  # which is the separator where the comma marks decimals
+        fields = [field.replace(",", ".") for field in fields]
     table = number_table(path, [line for line, _ in rows], fields, len(numbers_at))
     entries: dict[str, Entry] = {}
     for (line, cells), values in zip(rows, table, strict=True):

@@ -17,7 +17,8 @@ from aslant.evaluation.matching import Matching
 from aslant.evaluation.precision import Scores, curve
 from aslant.geometry.boxes import Floats
 from aslant.imagery.decoding import Window
-from aslant.imagery.raster import Pixels, Raster
+from aslant.imagery.raster import Raster
+from aslant.imagery.resampling import Pixels
 from aslant.reports.html import jpeg_link, write_page
 
 _CURVE_POINTS = 200

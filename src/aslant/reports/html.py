@@ -8,7 +8,7 @@ import jinja2
 
 from aslant.drawing import colour, encode
 from aslant.files import replacing
-from aslant.imagery.raster import Pixels
+from aslant.imagery.resampling import Pixels
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("aslant.reports", "pages"),

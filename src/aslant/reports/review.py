@@ -11,7 +11,8 @@ import numpy as np
 
 from aslant.errors import AslantError
 from aslant.imagery.decoding import Window
-from aslant.imagery.raster import Pixels, Raster
+from aslant.imagery.raster import Raster
+from aslant.imagery.resampling import Pixels
 from aslant.labels.copies import whole_images
 from aslant.labels.detections import Detections
 from aslant.reports.html import as_base64, css_colour, jpeg_link, write_page

@@ -6,7 +6,8 @@ import numpy as np
 from aslant.geometry.boxes import Floats, Ints, canonical, from_corners, transform
 from aslant.geometry.overlap import trim
 from aslant.imagery.decoding import Window
-from aslant.imagery.raster import BLANK, GRID, Pixels
+from aslant.imagery.raster import BLANK
+from aslant.imagery.resampling import GRID, Pixels
 from aslant.networks.matching import IGNORED
 from aslant.training.recipe import Recipe
 

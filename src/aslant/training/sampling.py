@@ -10,7 +10,8 @@ from torch import Tensor
 from aslant.drawing import blank_outside
 from aslant.geometry.boxes import Flags, Floats, Ints
 from aslant.imagery.decoding import Window
-from aslant.imagery.raster import BLANK, GRID, Pixels, exact_scale, source_step
+from aslant.imagery.raster import BLANK
+from aslant.imagery.resampling import GRID, Pixels, exact_scale, source_step
 from aslant.labels.dataset import Dataset, Sample
 from aslant.networks.matching import BACKGROUND, Targets
 from aslant.progress import track
