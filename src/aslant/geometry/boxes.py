@@ -20,6 +20,7 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 _CORNER_SIGNS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
+_PAIRS = np.triu_indices(4, 1)
 
 
 def canonical(boxes: ArrayLike) -> Floats:
@@ -42,16 +43,16 @@ def to_corners(boxes: ArrayLike) -> Floats:
 
 
 def enclose(points: Floats, angles: Floats) -> Floats:
-    """The tightest boxes at the given `(N,)` angles around `(N, P, 2)` points; not canonical."""
-    origin = points[:, 0]
-    x, y = np.moveaxis(points - origin[:, None], -1, 0)
+    """The tightest boxes at `(N,)` or `(K, N)` angles around `(N, P, 2)` points; not canonical."""
+    left, top = points[:, 0].T
+    x, y = (points - points[:, :1]).T.copy()
     cos, sin = np.cos(angles), np.sin(angles)
-    along = x * cos[:, None] + y * sin[:, None]
-    across = y * cos[:, None] - x * sin[:, None]
-    u0, u1, v0, v1 = along.min(1), along.max(1), across.min(1), across.max(1)
+    along = x * cos[..., None, :] + y * sin[..., None, :]
+    across = y * cos[..., None, :] - x * sin[..., None, :]
+    u0, u1, v0, v1 = along.min(-2), along.max(-2), across.min(-2), across.max(-2)
     u, v = (u0 + u1) / 2, (v0 + v1) / 2
-    cx, cy = origin[:, 0] + u * cos - v * sin, origin[:, 1] + u * sin + v * cos
-    return np.stack([cx, cy, u1 - u0, v1 - v0, angles], axis=1)
+    cx, cy = left + u * cos - v * sin, top + u * sin + v * cos
+    return np.stack([cx, cy, u1 - u0, v1 - v0, angles], axis=-1)
 
 
 def from_corners(corners: ArrayLike) -> Floats:
@@ -61,13 +62,11 @@ def from_corners(corners: ArrayLike) -> Floats:
     order = np.lexsort((points[..., 1], points[..., 0]))
     points = np.take_along_axis(points, order[..., None], axis=1)
     # The smallest rectangle has a side along a hull edge, and each of those joins two corners.
-    first, second = np.triu_indices(4, 1)
-    edges = points[:, second] - points[:, first]
-    angles = np.arctan2(edges[..., 1], edges[..., 0])
-    fits = np.stack([enclose(points, angle) for angle in angles.T], axis=1)
+    dx, dy = (points[:, _PAIRS[1]] - points[:, _PAIRS[0]]).T
+    fits = enclose(points, np.arctan2(dy, dx, order="C"))
     # The perimeter term picks the line itself when the corners are collinear.
     cost = fits[..., 2] * fits[..., 3] + 1e-9 * (fits[..., 2] + fits[..., 3])
-    return canonical(fits[np.arange(len(fits)), cost.argmin(1)])
+    return canonical(fits[cost.argmin(0), np.arange(len(points))])
 
 
 def around(points: Floats) -> Floats:
