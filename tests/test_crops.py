@@ -5,6 +5,7 @@ import torch
 
 import aslant
 from aslant.geometry.boxes import to_corners, transform
+from aslant.imagery.raster import Raster
 from aslant.labels.dataset import Sample
 from aslant.networks.matching import IGNORED
 from aslant.training.augmentation import in_view, random_view, warp_objects, warp_pixels
@@ -40,7 +41,7 @@ def test_a_sliver_is_ignored_and_a_box_outside_is_gone():
 def test_pixels_and_labels_move_together(seed):
     pixels = np.zeros((300, 40_000, 3), np.uint8)
     pixels[140:150, 35_000:35_040] = 255
-    matrix = random_view(np.array([35_010, 150]), Recipe(crop=128), np.random.default_rng(seed))
+    matrix = random_view(np.array([35_010, 150]), 128, Recipe(), np.random.default_rng(seed))
     view = left, top, width, height = in_view(matrix, 128, np.array([40_000, 300]))
     part = pixels[top : top + height, left : left + width]
     moments = cv2.moments(warp_pixels(part, view, matrix, 128, 0)[..., 0])
@@ -67,3 +68,45 @@ def test_a_batch_depends_on_the_seed_and_step_alone(scenes):
 def test_the_scale_suits_the_objects(sizes, scale):
     objects = aslant.Detections.from_boxes([[0, 0, *s, 0] for s in sizes], [0] * len(sizes), ["x"])
     assert choose_scale(aslant.Dataset("", ("x",), (Sample(objects),)), 320) == scale
+
+
+def painted(label, length, **coverage):
+    """A dark image with one object, which is white in the band of its class."""
+    pixels = np.zeros((400, 400, 3), np.uint8)
+    pixels[195:205, 200 - length // 2 : 200 + length // 2, label] = 255
+    box = [[200, 200, length, 10, 0]]
+    found = aslant.Detections.from_boxes(box, [label], ["a", "b"], raster=Raster(pixels))
+    return Sample(found, **coverage)
+
+
+def drawn(samples, **settings):
+    recipe = Recipe(crop=128, batch=200, near_object=1, colour=0, **settings)
+    return Crops(aslant.Dataset("", ("a", "b"), tuple(samples)), recipe, 1)[0]
+
+
+def test_a_mosaic_holds_four_small_objects_under_their_boxes():
+    pixels, targets = drawn([painted(0, 20), painted(1, 20)], mosaic=1)
+    assert targets.labels.shape == (200, 4)
+    x, y = targets.boxes[..., :2].long().unbind(-1)
+    assert (pixels[torch.arange(200)[:, None], y, x, targets.labels] == 255).all()
+    assert ((x // 64 + 2 * (y // 64)) == torch.arange(4)).all()
+    assert drawn([painted(0, 60)], mosaic=1).targets.labels.shape == (200, 1)
+
+
+def test_a_mosaic_teaches_as_background_only_what_all_its_images_label():
+    partial = painted(0, 20, unlabelled=frozenset("b"), min_size=15)
+    targets = drawn([partial, painted(1, 20)], mosaic=1).targets
+    has_partial = (targets.labels == 0).any(1)
+    assert torch.equal(targets.labelled[:, 1], ~has_partial)
+    assert torch.equal(targets.min_size > 0, has_partial)
+
+
+@pytest.mark.parametrize(("balance", "share"), [(0, 0.1), (0.5, 0.25), (1, 0.5)])
+def test_balance_favours_the_rare_class(balance, share):
+    labels = drawn([painted(0, 20)] * 9 + [painted(1, 20)], balance=balance).targets.labels
+    assert labels.float().mean() == pytest.approx(share, abs=0.07)
+
+
+def test_images_with_no_objects_still_give_crops():
+    empty = Sample(painted(0, 20).objects[[]])
+    assert (drawn([empty], mosaic=1, balance=1).targets.labels < 0).all()

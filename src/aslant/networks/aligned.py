@@ -16,7 +16,7 @@ from aslant.networks.soft_iou import paired_iou
 _WINDOW = 5  # cells a side, on each level
 _CELLS_AN_OBJECT = 8
 _OVERLAP_POWER = 4
-_LEAST_WEIGHT = 0.1  # so that an object learns from the start, when no box overlaps it
+_LEAST_SCORE = 0.1  # so that an object is sought from the start, when no box overlaps it
 
 
 class Assignment(NamedTuple):
@@ -78,13 +78,14 @@ def assign(
     won = (claim >= strongest.gather(1, index.flatten(1))).view_as(index) & (fitness > 0)
     fitness, overlap = fitness * won, overlap * won
     weights = fitness / fitness.amax(2, keepdim=True).clamp(min=1e-20)
-    weights = (weights * overlap.amax(2, keepdim=True).clamp(min=_LEAST_WEIGHT)).flatten(1)
+    # Only the score is scaled by the fit. If the weight were, a hard object would stay neglected.
+    quality = (weights * overlap.amax(2, keepdim=True).clamp(min=_LEAST_SCORE)).flatten(1)
     wanted = scores.new_zeros(batch, count * classes)
-    wanted = wanted.scatter_reduce(1, slots.flatten(1), weights, "amax").view_as(scores)
+    wanted = wanted.scatter_reduce(1, slots.flatten(1), quality, "amax").view_as(scores)
     return Assignment(
         index.flatten(1),
         objects.expand(-1, -1, _CELLS_AN_OBJECT, -1).flatten(1, 2),
-        weights,
+        weights.flatten(1),
         wanted,
         ((ignored == 0).unsqueeze(2) & targets.judges(boxes)) | (strongest > 0).unsqueeze(2),
     )

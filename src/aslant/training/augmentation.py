@@ -14,13 +14,13 @@ from aslant.training.recipe import Recipe
 _VISIBLE = 0.3  # an object with less of itself in the crop is neither taught nor background
 
 
-def random_view(centre: Floats, recipe: Recipe, rng: np.random.Generator) -> Floats:
+def random_view(centre: Floats, side: int, recipe: Recipe, rng: np.random.Generator) -> Floats:
     """A `(2, 3)` matrix from scene to crop, turned, mirrored and zoomed about `centre`."""
     angle = rng.uniform(-np.pi, np.pi) if rng.random() < recipe.rotate else 0.0
     cos, sin = np.cos(angle), np.sin(angle)
     mirror = rng.choice([-1, 1], 2) if recipe.flip else 1
     linear = np.array([[cos, -sin], [sin, cos]]) * mirror * recipe.zoom ** rng.uniform(-1, 1)
-    return np.column_stack([linear, recipe.crop / 2 - linear @ centre])
+    return np.column_stack([linear, side / 2 - linear @ centre])
 
 
 def in_view(matrix: Floats, side: int, size: Ints) -> Window:

@@ -48,6 +48,8 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     crop: Side = 320
     batch: Count = 4
     near_object: Share = 0.85
+    balance: Share = 0
+    mosaic: Share = 0
     rotate: Share = 0.75
     flip: bool = True
     zoom: Annotated[float, Meta(ge=1, le=8)] = 1.3

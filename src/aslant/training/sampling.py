@@ -18,6 +18,9 @@ from aslant.progress import track
 from aslant.training.augmentation import in_view, random_view, recolour, warp_objects, warp_pixels
 from aslant.training.recipe import Recipe
 
+_SMALL = 0.35  # of a crop: a diagonal that fits a quarter of a mosaic
+_RAREST = 0.01  # of the objects: a rarer kind, which may be a slip, is favoured no further
+
 _log = logging.getLogger(__name__)
 
 
@@ -42,6 +45,31 @@ def collate(crops: list[Crop]) -> Batch:
         boxes[i, : len(crop.boxes)], labels[i, : len(crop.labels)] = crop.boxes, crop.labels
     columns = boxes, labels, np.stack(labelled), np.array(min_size, np.float32)
     return Batch(torch.from_numpy(np.stack(pixels)), Targets(*map(torch.from_numpy, columns)))
+
+
+def mosaic(quarters: list[Crop]) -> Crop:
+    """Four crops as one, row by row. It teaches as background only what they all label."""
+    pixels, boxes, labels, labelled, min_size = zip(*quarters, strict=True)
+    side = len(pixels[0])
+    moved = [x + np.array([i % 2, i // 2, 0, 0, 0]) * side for i, x in enumerate(boxes)]
+    return Crop(
+        np.vstack([np.hstack(pixels[:2]), np.hstack(pixels[2:])]),
+        np.concatenate(moved),
+        np.concatenate(labels),
+        np.logical_and.reduce(labelled),
+        max(min_size),
+    )
+
+
+def _commonness(labels: Ints, sizes: Floats) -> Floats:
+    """For each object, how many share its class and its half octave of size."""
+    kinds = np.column_stack([labels, np.round(2 * np.log2(np.maximum(sizes, 1)))])
+    _, kind, counts = np.unique(kinds, axis=0, return_inverse=True, return_counts=True)
+    return np.maximum(counts[kind.ravel()], _RAREST * len(labels))
+
+
+def _draw(summed_weights: Floats, rng: np.random.Generator) -> int:
+    return int(np.searchsorted(summed_weights, rng.random() * summed_weights[-1], "right"))
 
 
 class _Patch:
@@ -88,9 +116,18 @@ class Crops(torch.utils.data.Dataset[Batch]):
         self.patches = [_Patch(x, window, x.scale or scale) for x in data for window in _windows(x)]
         areas = np.array([patch.size.prod() for patch in self.patches], float)
         self.per_epoch = max(1, round(np.maximum(areas / recipe.crop**2, 1).sum() / recipe.batch))
-        # The root keeps a car park from crowding out all the scenes with a few objects.
-        weights = np.sqrt([len(patch.labels) for patch in self.patches])
-        self._by_area, self._by_objects = (np.cumsum(x) / x.sum() for x in (areas, weights))
+        self._by_area = np.cumsum(areas)
+        counts = [len(patch.labels) for patch in self.patches]
+        corners = np.concatenate([patch.corners for patch in self.patches])
+        labels = np.concatenate([patch.labels for patch in self.patches])
+        self._owners, self._centres = np.repeat(np.arange(len(counts)), counts), corners.mean(1)
+        sizes = np.linalg.norm(corners[:, 0] - corners[:, 2], axis=1)
+        # Either divisor keeps a car park from crowding out all the scenes with a few objects.
+        crowding = np.sqrt(np.repeat(counts, counts)) ** (1 - recipe.balance)
+        weights = 1 / (crowding * _commonness(labels, sizes) ** recipe.balance)
+        small = sizes < _SMALL * recipe.crop
+        self._any, self._small = np.cumsum(weights), np.cumsum(weights * small)
+        self._mosaics = recipe.mosaic * np.average(small, weights=weights) if small.any() else 0
         self._bytes = areas * len(data[0].raster.wanted)
 
     def fill_cache(self) -> None:
@@ -105,17 +142,18 @@ class Crops(torch.utils.data.Dataset[Batch]):
                 self._bytes.sum() / 1e9,
             )
 
-    def _crop(self, rng: np.random.Generator) -> Crop:
-        recipe, side = self.recipe, self.recipe.crop
-        near = rng.random() < recipe.near_object
-        shares = self._by_objects if near else self._by_area
-        patch = self.patches[np.searchsorted(shares, rng.random() * shares[-1], "right")]
-        if near:
-            centre = rng.choice(patch.corners).mean(0) + side * rng.uniform(-0.3, 0.3, 2)
+    def _view(self, side: int, objects: Floats, rng: np.random.Generator) -> Crop:
+        """A square of one image, most often near an object drawn by these summed weights."""
+        recipe = self.recipe
+        if rng.random() < recipe.near_object and len(objects):
+            index = _draw(objects, rng)
+            patch = self.patches[self._owners[index]]
+            centre = self._centres[index] + side * rng.uniform(-0.3, 0.3, 2)
         else:
+            patch = self.patches[_draw(self._by_area, rng)]
             centre = patch.size * rng.random(2)
         inset = np.minimum(0.35 * side, patch.size / 2)  # keeps most of the crop on the scene
-        matrix = random_view(np.clip(centre, inset, patch.size - inset), recipe, rng)
+        matrix = random_view(np.clip(centre, inset, patch.size - inset), side, recipe, rng)
         view = in_view(matrix, side, patch.size)
         black = recipe.black_margin and rng.random() < recipe.black_margin
         pixels = warp_pixels(patch.read(view), view, matrix, side, 0 if black else BLANK)
@@ -125,6 +163,12 @@ class Crops(torch.utils.data.Dataset[Batch]):
             patch.labelled,
             patch.sample.min_size * patch.scale * float(np.hypot(*matrix[0, :2])),
         )
+
+    def _crop(self, rng: np.random.Generator) -> Crop:
+        side = self.recipe.crop
+        if self._mosaics and rng.random() < self._mosaics:
+            return mosaic([self._view(side // 2, self._small, rng) for _ in range(4)])
+        return self._view(side, self._any, rng)
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng([self.recipe.seed, step])

@@ -3,17 +3,30 @@
 import itertools
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from aslant.spec import Architecture
 
 _PATCH = 4
+_DAMPING = 0.85
 
 
 def plain_unit(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     """Convolution without bias, BatchNorm, ReLU: one fused operation once exported."""
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class _Stem(nn.Conv2d):
+    """Damps its response to a patch's mean, which varies far more than the detail does.
+
+    Otherwise each step of learning drowns the filters in brightness. Export folds it away.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight = self.weight - _DAMPING * self.weight.mean((1, 2, 3), keepdim=True)
+        return F.conv2d(input, weight, stride=self.stride)
 
 
 class _Block(nn.Module):
@@ -36,7 +49,7 @@ class SwiftBackbone(nn.Module):
         # A 4x4 patch, read as four rows of one wide pixel: three channels would leave most of a
         # vector register empty, and twelve fill it.
         stem = plain_unit(bands * _PATCH, widths[0])
-        stem[0] = nn.Conv2d(bands * _PATCH, widths[0], (_PATCH, 1), (_PATCH, 1), bias=False)
+        stem[0] = _Stem(bands * _PATCH, widths[0], (_PATCH, 1), (_PATCH, 1), bias=False)
         entries = [stem, *(plain_unit(a, b, stride=2) for a, b in itertools.pairwise(widths))]
         self.stages = nn.ModuleList(
             nn.Sequential(entry, *(_Block(width) for _ in range(blocks)))

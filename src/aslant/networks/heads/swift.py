@@ -18,7 +18,7 @@ _STRIDES = (8, 16, 32)
 _NUMBERS = 7
 _PRIOR = 0.005
 _CODER = ShapeCoder()
-_OVERLAP_WEIGHT, _SHAPE_WEIGHT = 2.0, 0.25
+_CLASS_WEIGHT, _OVERLAP_WEIGHT, _SHAPE_WEIGHT = 0.6, 2.0, 0.25
 
 
 class SwiftHead(nn.Module):
@@ -58,8 +58,7 @@ class SwiftHead(nn.Module):
         with torch.no_grad():
             found = assign(grids, cells, _CODER.decode(cells, deltas), logits.sigmoid(), targets)
 
-        # Quality focal loss: a cell's score learns how good its box is.
-        error = (logits.sigmoid() - found.scores).square()
+        # A cell's score learns how good its box is.
         surprise = F.binary_cross_entropy_with_logits(logits, found.scores, reduction="none")
         cells, deltas = take(cells, found.cells), take(deltas, found.cells)
         overlap = paired_iou(_CODER.decode(cells, deltas), found.boxes)
@@ -69,7 +68,7 @@ class SwiftHead(nn.Module):
         )
         total = found.weights.sum().clamp(min=1)
         return {
-            "loss_class": (error * surprise * found.taught).sum() / total,
+            "loss_class": _CLASS_WEIGHT * (surprise * found.taught).sum() / total,
             "loss_overlap": _OVERLAP_WEIGHT * ((1 - overlap) * found.weights).sum() / total,
             "loss_shape": _SHAPE_WEIGHT * (distance.sum(-1) * found.weights).sum() / total,
         }
