@@ -66,7 +66,7 @@ def scene(model, image):
     detector = AutoDetectionModel.from_pretrained(
         "ultralytics", model_path=model, device="cpu", image_size=1024
     )
-    # Our own share of overlap, which is less than SAHI's default, and no pass over the whole image
+    # Less overlap than ours or SAHI's default, and no pass over the whole image
     slices = {"slice_height": 1024, "slice_width": 1024, "perform_standard_pred": False}
     overlap = {"overlap_height_ratio": 0.125, "overlap_width_ratio": 0.125}
     print(

@@ -61,7 +61,7 @@ _SWIFT: Settings = {
     "learning_rate": 0.01,
     "average": 0.999,
     "tile": 1536,
-    "overlap": 0.125,
+    "overlap": 1 / 6,  # with under 128 pixels around it, a score depends on the tile
     "nms_iou": 0.5,
     "black_margin": 0.3,
     "int8": True,
