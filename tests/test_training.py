@@ -25,7 +25,7 @@ from aslant.training import loop, runs
 from aslant.training.learner import Learner, rate_factor
 from aslant.training.muon import orthogonalise
 from aslant.training.recipe import Recipe, overlay, resolve
-from aslant.training.run_folder import RunFolder
+from aslant.training.run_folder import RunFolder, RunState
 from aslant.training.sampling import Crops
 
 
@@ -234,3 +234,12 @@ def test_bad_settings_name_the_cause(changes, message):
 
 def test_durations():
     assert [Recipe(time=t).seconds for t in ("90s", "1h30m", "2.5 min")] == [90, 5400, 150]
+
+
+def test_a_time_budget_may_be_spelt_another_way_on_resume(tmp_path):
+    def state(time):
+        return RunState(model="swift-n", settings={"time": time}, data="")
+
+    runs._check_same(state("1h"), state("60m"), {"time"}, tmp_path)
+    with pytest.raises(AslantError, match="time = '1h', not '61m'"):
+        runs._check_same(state("1h"), state("61m"), {"time"}, tmp_path)

@@ -73,6 +73,8 @@ def _check_same(stored: RunState, asked: RunState, keys: set[str], folder: Path)
     before, now = (
         {"model": state.model, **flatten(*resolve(state.settings))} for state in (stored, asked)
     )
+    if resolve(stored.settings)[1].seconds == resolve(asked.settings)[1].seconds:
+        keys = keys - {"time"}  # 1h is 60m
     for key in sorted((keys | {"model"}) - _FREE_ON_RESUME):
         if before.get(key) != now.get(key):
             raise AslantError(
