@@ -12,7 +12,7 @@ from aslant.imagery import decoding
 from aslant.imagery import raster as raster_module
 from aslant.imagery.decoding import Window
 from aslant.imagery.raster import BLANK, Raster
-from aslant.imagery.resampling import exact_scale, resample
+from aslant.imagery.resampling import GRID, exact_scale, resample, source_step
 from aslant.imagery.sources import distinct_names, find_images
 from aslant.synthetic import render
 
@@ -222,3 +222,12 @@ def test_shrinking_averages_fine_detail():
     stripes = np.tile(np.uint8([0, 200]), (300, 150))[..., None]
     for scale in (0.5, 0.45, 0.3, 0.1):
         assert (resample(stripes, scale)[:-1, :-1] == 100).all()
+
+
+@pytest.mark.parametrize("bands", [1, 2, 3, 6])
+@pytest.mark.parametrize("scale", [0.45, 0.8, 1.5])
+def test_a_very_wide_strip_resamples_alike_at_both_ends(bands, scale):
+    part = np.random.default_rng(0).integers(0, 256, (4, source_step(scale), bands), np.uint8)
+    result = resample(np.tile(part, (1, 2000, 1)), scale).astype(int)
+    assert result.shape[1] == 2000 * GRID
+    assert np.abs(result[:, GRID : 2 * GRID] - result[:, -2 * GRID : -GRID]).max() <= 1

@@ -31,6 +31,12 @@ def strip_unit(scale: float) -> int:
     return math.lcm(step // math.gcd(step, GRID), 2 ** _halvings(exact_scale(scale)))
 
 
+def _resize(pixels: Pixels, scale: float, method: int) -> Pixels:
+    """Not by `warpAffine`, which refuses a side of 32,767 pixels or more."""
+    down, across = (max(scale, 1 / n) for n in pixels.shape[:2])
+    return np.atleast_3d(np.asarray(cv2.resize(pixels, None, None, across, down, method), np.uint8))
+
+
 def resample(pixels: Pixels, scale: float) -> Pixels:
     """By `exact_scale(scale)`: 2x2 means while they fit, and bilinear for the rest.
 
@@ -42,13 +48,14 @@ def resample(pixels: Pixels, scale: float) -> Pixels:
     height, width, bands = pixels.shape
     if bands > 4:  # the most that OpenCV takes
         return np.dstack([resample(pixels[..., i : i + 4], scale) for i in range(0, bands, 4)])
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    image: cv2.typing.MatLike = pixels
+    across, down = max(1, round(width * scale)), max(1, round(height * scale))
     for _ in range(_halvings(scale)):
-        down, across = (max(0.5, 1 / n) for n in image.shape[:2])
-        image, scale = cv2.resize(image, None, None, across, down, cv2.INTER_AREA), 2 * scale
-    if scale != 1 or image.shape[1::-1] != size:
-        shift = (scale - 1) / 2  # OpenCV puts (0, 0) at the centre of a pixel
-        matrix = np.array([[scale, 0, shift], [0, scale, shift]])
-        image = cv2.warpAffine(image, matrix, size, borderMode=cv2.BORDER_REPLICATE)
-    return np.atleast_3d(np.asarray(image, np.uint8))
+        pixels, scale = _resize(pixels, 0.5, cv2.INTER_AREA), 2 * scale
+    if scale != 1:
+        pixels = _resize(pixels, scale, cv2.INTER_LINEAR)
+    # Each step rounds its own size, so the last row and column may be spare or missing.
+    pixels = pixels[:down, :across]
+    if pixels.shape[:2] != (down, across):
+        missing = (0, down - pixels.shape[0]), (0, across - pixels.shape[1]), (0, 0)
+        pixels = np.pad(pixels, missing, "edge")
+    return pixels
