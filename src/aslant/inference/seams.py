@@ -101,8 +101,7 @@ def _join(pieces: Found, tiles: Ints) -> Found:
         for member in members:
             members += sorted(neighbours[member] - seen)
             seen |= neighbours[member]
-        points = to_corners(boxes[members]).reshape(1, -1, 2).repeat(len(members), axis=0)
-        fits = enclose(points, boxes[members, 4])
+        fits = enclose(to_corners(boxes[members]).reshape(1, -1, 2), boxes[members, 4:])[:, 0]
         boxes[best] = canonical(fits[fits[:, 2:4].prod(1).argmin()])[0]
         kept[members[1:]] = False
     return pieces._replace(boxes=boxes).take(kept)

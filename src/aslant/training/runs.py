@@ -70,10 +70,9 @@ def _new_state(model: str, changes: Settings, data: Dataset, digest: str) -> Run
 def _check_same(stored: RunState, asked: RunState, keys: set[str], folder: Path) -> None:
     if stored.data != asked.data:
         raise AslantError(f"{folder} was started on other images or labels. Give those to resume.")
-    before, now = (
-        {"model": state.model, **flatten(*resolve(state.settings))} for state in (stored, asked)
-    )
-    if resolve(stored.settings)[1].seconds == resolve(asked.settings)[1].seconds:
+    old, new = resolve(stored.settings), resolve(asked.settings)
+    before, now = {"model": stored.model, **flatten(*old)}, {"model": asked.model, **flatten(*new)}
+    if old[1].seconds == new[1].seconds:
         keys = keys - {"time"}  # 1h is 60m
     for key in sorted((keys | {"model"}) - _FREE_ON_RESUME):
         if before.get(key) != now.get(key):
