@@ -9,10 +9,16 @@ from aslant.networks.network import Network
 from aslant.networks.weights import save_network
 from aslant.presets import PRESETS
 from aslant.spec import ModelSpec
+from aslant.synthetic import render
 from aslant.training.recipe import resolve
 
 SIDE = 10_240
 PLACE = {"crs": "EPSG:32631", "transform": rasterio.Affine(1, 0, 450_000, 0, -1, 5_100_000)}
+
+
+def tile():
+    """A batch of one rendered 1024x1024 tile."""
+    return cv2.resize(render()[0], (1024, 1024))[None]
 
 
 def untrained(preset, classes=15):

@@ -2,12 +2,10 @@
 
 from functools import partial
 
-import numpy as np
 import torch
 
 import aslant
-from aslant.synthetic import render
-from benchmarks.inputs import exported, untrained
+from benchmarks.inputs import exported, tile, untrained
 from benchmarks.measuring import header, peer, row, seconds
 
 NEEDS = ("data", "peer")
@@ -26,7 +24,7 @@ def peer_export(setting, name, side):
 
 
 def run(setting):
-    pixels = render(1024, np.random.default_rng(0))[0][None]
+    pixels = tile()
     paths = {name: peer_export(setting, name, 1024) for name in PEERS}
     for preset in ("swift-n", "swift-s"):
         network = untrained(preset, classes=1)

@@ -3,14 +3,12 @@
 from functools import partial
 from unittest.mock import patch
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
 import aslant
 from aslant.networks.mixer import HEA, MCI
-from aslant.synthetic import render
-from benchmarks.inputs import exported, untrained
+from benchmarks.inputs import exported, tile, untrained
 from benchmarks.measuring import header, row, seconds
 
 NEEDS = ()
@@ -27,7 +25,7 @@ def literal_hea(self, x):
 
 
 def run(setting):
-    pixels = render(1024, np.random.default_rng(0))[0][None]
+    pixels = tile()
     header("Preset", "torch fp32, s", "Exported, s", "Ratio", "Exported in fp32, s", "Ratio")
     for preset in ("mihe-s", "skynet-r50"):
         torch.manual_seed(0)

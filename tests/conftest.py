@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from playwright.sync_api import sync_playwright
+from vessels import write_scenes
 
+import aslant
 from aslant.cli.app import run
-from aslant.synthetic import write_scenes
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,20 +39,19 @@ def scenes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory, worker_id):
-    """The output of `aslant demo`, made once for all test processes."""
+def trained(tmp_path_factory, worker_id):
+    """A run folder whose model finds the rendered vessels, made once for all test processes."""
     base = tmp_path_factory.getbasetemp()
-    folder = (base if worker_id == "master" else base.parent) / "demo"
+    folder = (base if worker_id == "master" else base.parent) / "trained"
+    small = {"stage_widths": (16, 32, 48, 48), "stage_blocks": (0, 1, 1, 1), "neck_width": 32}
+    crops = {"scale": 1.0, "crop": 128, "tile": 512, "overlap": 0.25}
+    schedule = {"steps": 600, "learning_rate": 8e-3, "warmup": 20, "validations": 2}
     with FileLock(folder.with_suffix(".lock")):
-        if not (folder / "found.csv").exists():
-            assert run(["demo", "-o", str(folder)]) == 0
-    return folder
-
-
-@pytest.fixture
-def trained(demo):
-    """A run folder whose model finds the rendered vessels."""
-    return demo / "run"
+        if not (folder / "run" / "model.onnx").exists():
+            write_scenes(folder / "data" / "train", count=64, size=256, seed=1)
+            write_scenes(folder / "data" / "val", count=16, size=256, seed=2)
+            aslant.train(folder / "data", output=folder / "run", **small, **crops, **schedule)
+    return folder / "run"
 
 
 @pytest.fixture

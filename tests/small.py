@@ -2,12 +2,12 @@
 
 import numpy as np
 import torch
+from vessels import CLASSES, render
 
 from aslant.geometry.boxes import to_corners
 from aslant.networks.network import Network
 from aslant.presets import PRESETS
 from aslant.spec import ModelSpec
-from aslant.synthetic import CLASSES, render
 from aslant.training.recipe import resolve
 from aslant.training.sampling import Crop, collate
 

@@ -13,25 +13,18 @@ import onnxruntime
 import pytest
 import torch
 from safetensors.torch import save_file
+from vessels import render
 
 import aslant
-from aslant.drawing import colour
 from aslant.model_files import read_description
-from aslant.presets import PRESETS
-from aslant.synthetic import render
+from aslant.presets import BUNDLED, PRESETS
 
 
-def test_the_demo_leaves_a_whole_run_a_table_and_a_picture(demo):
-    assert {path.name for path in (demo / "run").glob("[!.]*")} == {
+def test_a_run_leaves_its_files(trained):
+    assert {path.name for path in trained.glob("[!.]*")} == {
         *("best.safetensors", "last.safetensors", "model.onnx"),
         *("curves.png", "metrics.csv", "recipe.toml"),
     }
-    (found,) = aslant.read_predictions(demo / "found.csv")
-    assert len(found) > 20
-    picture = cv2.imread(demo / "scene-0.png.preview.jpg", cv2.IMREAD_COLOR_RGB).astype(int)
-    ships = found[np.array(found.names) == "ship"]
-    x, y = np.clip(ships.corners[:, 1:3].mean(1), 0, 639).astype(int).T
-    assert np.median(np.abs(picture[y, x] - colour(1))) < 40
 
 
 @pytest.mark.parametrize("output", [["found.csv", "--min-score=0.01"], ["task1", "--format=dota"]])
@@ -80,6 +73,27 @@ def test_mixed_sizes_share_a_few_compiled_shapes(trained):
     assert len(detector.runtime._compiled) == 4
 
 
+def test_a_compiled_model_is_kept_and_a_damaged_one_is_made_again(trained, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    pixels = render(256, np.random.default_rng(0))[0]
+    first = aslant.load(trained).predict(pixels)
+    again = aslant.load(trained)
+    assert np.array_equal(again.predict(pixels).boxes, first.boxes)
+    assert "_model" not in vars(again.runtime)
+    for blob in tmp_path.rglob("*.blob"):
+        blob.write_bytes(blob.read_bytes()[:-9])
+    assert np.array_equal(aslant.load(trained).predict(pixels).boxes, first.boxes)
+
+
+def test_weights_in_half_precision(trained, scenes, tmp_path):
+    whole, half = trained / "best.safetensors", aslant.export(trained, tmp_path / "m.safetensors")
+    assert half.stat().st_size < 0.55 * whole.stat().st_size
+    first, second = (aslant.evaluate(scenes, x, precision="fp32").map75 for x in (whole, half))
+    assert first == pytest.approx(second, abs=1)
+    with pytest.raises(aslant.AslantError, match="model itself"):
+        aslant.export(half, half)
+
+
 def test_info(trained, command):
     exported, stored = (
         json.loads(command("info", path, "--json")[1])
@@ -89,7 +103,8 @@ def test_info(trained, command):
     assert stored["classes"] == ["barge", "ship"]
     assert stored["parameters"] > stored["backbone_parameters"] > 0
     assert "terms" in json.loads(command("info", "mihe-t", "--json")[1])
-    assert [line.split()[0] for line in command("info")[1].splitlines()[1:]] == list(PRESETS)
+    listed = [line.split()[0] for line in command("info")[1].splitlines() if line]
+    assert listed == ["trained", *BUNDLED, "preset", *PRESETS]
 
 
 @pytest.mark.parametrize(
@@ -115,6 +130,9 @@ def test_info(trained, command):
         ("evaluate DATA", "either a model"),
         ("evaluate DATA --model MODEL --split test", "train, val"),
         ("export MODEL -o m.pt", "must end in .onnx"),
+        ("predict IMAGES --model aeriel -o x.csv", "aerial, sar-ships"),
+        ("train DATA --model aeriel -o run", "Did you mean 'aerial'"),
+        ("train DATA -o run --set classes=shp,barge", "Did you mean 'ship'"),
     ],
 )
 def test_a_mistake_gets_one_message(line, message, trained, scenes, tmp_path, monkeypatch, command):

@@ -8,7 +8,7 @@ from aslant.geometry.boxes import to_corners, transform
 from aslant.imagery.raster import Raster
 from aslant.labels.dataset import Sample
 from aslant.networks.matching import IGNORED
-from aslant.training.augmentation import in_view, random_view, warp_objects, warp_pixels
+from aslant.training.augmentation import degrade, in_view, random_view, warp_objects, warp_pixels
 from aslant.training.recipe import Recipe
 from aslant.training.sampling import Crops
 from aslant.training.survey import choose_scale
@@ -41,7 +41,7 @@ def test_a_sliver_is_ignored_and_a_box_outside_is_gone():
 def test_pixels_and_labels_move_together(seed):
     pixels = np.zeros((300, 40_000, 3), np.uint8)
     pixels[140:150, 35_000:35_040] = 255
-    matrix = random_view(np.array([35_010, 150]), 128, Recipe(), np.random.default_rng(seed))
+    matrix = random_view(np.array([35_010, 150]), 128, 1.2, Recipe(), np.random.default_rng(seed))
     view = left, top, width, height = in_view(matrix, 128, np.array([40_000, 300]))
     part = pixels[top : top + height, left : left + width]
     moments = cv2.moments(warp_pixels(part, view, matrix, 128, 0)[..., 0])
@@ -93,12 +93,54 @@ def test_a_mosaic_holds_four_small_objects_under_their_boxes():
     assert drawn([painted(0, 60)], mosaic=1).targets.labels.shape == (200, 1)
 
 
-def test_a_mosaic_teaches_as_background_only_what_all_its_images_label():
+def test_a_mosaic_is_of_images_that_label_the_same_things():
     partial = painted(0, 20, unlabelled=frozenset("b"), min_size=15)
     targets = drawn([partial, painted(1, 20)], mosaic=1).targets
-    has_partial = (targets.labels == 0).any(1)
-    assert torch.equal(targets.labelled[:, 1], ~has_partial)
-    assert torch.equal(targets.min_size > 0, has_partial)
+    is_partial = (targets.labels == 0).all(1)
+    assert 60 < is_partial.sum() == 200 - (targets.labels == 1).all(1).sum() < 140
+    assert torch.equal(targets.labelled[:, 1], ~is_partial)
+    assert torch.equal(targets.min_size > 0, is_partial)
+
+
+def test_a_favoured_class_is_drawn_more_often():
+    labels = drawn([painted(0, 20), painted(1, 20)], favour={"b": 3}).targets.labels
+    assert labels.float().mean() == pytest.approx(0.75, abs=0.07)
+
+
+def test_zooming_keeps_the_object_visible_and_within_the_crop():
+    lengths = drawn([painted(0, 16), painted(1, 100)], zoom=4).targets.boxes[:, 0, 2]
+    assert 8 < lengths.min() < 11
+    assert 100 < lengths.max() < 128
+
+
+def test_a_large_object_is_taught_as_the_coarse_pass_will_see_it():
+    targets = drawn([painted(0, 300), painted(1, 20)], coarse=0.25, zoom=1).targets
+    for label, length in enumerate((75, 20)):
+        assert targets.boxes[targets.labels == label][:, 2].median() == pytest.approx(length)
+
+
+def test_pasted_objects_lie_under_their_boxes_and_clear_of_the_others():
+    pixels, targets = drawn([painted(0, 30), painted(1, 30)], paste=1, zoom=1)
+    assert (targets.labels >= 0).sum() > 600
+    for image, boxes, labels in zip(pixels, targets.boxes, targets.labels, strict=True):
+        boxes, labels = boxes[labels >= 0], labels[labels >= 0]
+        along = 0.35 * boxes[:, 2:3] * torch.stack([boxes[:, 4].cos(), boxes[:, 4].sin()], 1)
+        for x, y in ((boxes[:, :2] + side * along).long().T for side in (-1, 1)):
+            assert (image[y, x, labels] > 200).all()
+        assert np.triu(aslant.iou(boxes, boxes), 1).max() < 0.15
+
+
+@pytest.mark.parametrize("bands", [1, 3, 6])
+def test_degrading_changes_the_look_and_moves_nothing(bands):
+    pixels = np.full((64, 64, bands), 40, np.uint8)
+    pixels[20:30, 10:50] = 200
+    results = [degrade(pixels, np.random.default_rng(seed)) for seed in range(50)]
+    assert np.std([x.mean() for x in results]) > 10
+    for result in results:
+        assert (result.shape, result.dtype) == (pixels.shape, np.uint8)
+        grey = result.mean(2)
+        bright = grey > (grey[22:28, 15:45].mean() + grey[40:].mean()) / 2
+        assert np.argwhere(bright).mean(0) == pytest.approx([24.5, 29.5], abs=0.3)
 
 
 @pytest.mark.parametrize(("balance", "share"), [(0, 0.1), (0.5, 0.25), (1, 0.5)])

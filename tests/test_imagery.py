@@ -6,6 +6,7 @@ import pytest
 import rasterio
 import rasterio.shutil
 from maps import geotiff
+from vessels import render
 
 from aslant import AslantError
 from aslant.imagery import decoding
@@ -14,7 +15,6 @@ from aslant.imagery.decoding import Window
 from aslant.imagery.raster import BLANK, Raster
 from aslant.imagery.resampling import GRID, exact_scale, resample, source_step
 from aslant.imagery.sources import distinct_names, find_images
-from aslant.synthetic import render
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (60, 90, 3), np.uint8)
 
@@ -231,3 +231,19 @@ def test_a_very_wide_strip_resamples_alike_at_both_ends(bands, scale):
     result = resample(np.tile(part, (1, 2000, 1)), scale).astype(int)
     assert result.shape[1] == 2000 * GRID
     assert np.abs(result[:, GRID : 2 * GRID] - result[:, -2 * GRID : -GRID]).max() <= 1
+
+
+@pytest.mark.parametrize("scale", [0.5, 0.35, 0.2, 0.05])
+@pytest.mark.parametrize("bands", [None, [3, 2, 1], [2]])
+def test_a_jpeg_that_is_shrunk_as_it_is_decoded_gives_the_same_pixels(tmp_path, scale, bands):
+    cv2.imwrite(
+        tmp_path / "a.jpg",
+        cv2.GaussianBlur(render(1001, np.random.default_rng(0))[0][:835], (0, 0), 1.5),
+    )
+    pixels = cv2.imread(tmp_path / "a.jpg", cv2.IMREAD_COLOR_RGB)
+    for window in (None, Window(64, 128, 701, 333)):
+        ours, exact = (
+            Raster(x, bands=bands).read(window, scale) for x in (tmp_path / "a.jpg", pixels)
+        )
+        assert ours.shape == exact.shape
+        assert np.abs(ours.astype(int) - exact).mean() < 1

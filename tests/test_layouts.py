@@ -1,5 +1,7 @@
 """Folder layouts as tools and data sets really leave them."""
 
+import json
+
 import numpy as np
 import pytest
 import shapely
@@ -162,3 +164,41 @@ def test_one_of_several_layers_is_chosen_by_name(tmp_path):
     save_layer(tmp_path / "q.gpkg", [shapely.GeometryCollection([on_map(1, 1, 5, 5)])])
     with pytest.raises(AslantError, match="feature 1: not a polygon"):
         aslant.read_dataset(tmp_path / "q.gpkg")
+
+
+def coco(folder, *images):
+    """Images of (class, outline) pairs."""
+    names = sorted({name for image in images for name, _ in image})
+    content = {
+        "images": [
+            {"id": i, "file_name": put(folder / f"{i}.png").name} for i in range(len(images))
+        ],
+        "categories": [{"id": name, "name": name} for name in names],
+        "annotations": [
+            {"image_id": i, "category_id": name, "segmentation": [np.ravel(outline).tolist()]}
+            for i, image in enumerate(images)
+            for name, outline in image
+        ],
+    }
+    return put(folder / "labels.json", json.dumps(content))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_symmetric_outline_is_boxed_along_its_axis(tmp_path, seed):
+    half = np.array([[50, 0], [40, 5], [10, 5], [-8, 44], [-14, 44], [-6, 5], [-50, 3]])
+    angle = (rng := np.random.default_rng(seed)).uniform(-np.pi, np.pi)
+    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    outline = np.vstack([half, half[:0:-1] * (1, -1)]) @ turn + rng.normal(150, 0.4, (13, 2))
+    path, expected = coco(tmp_path, [("airplane", outline)]), [[150, 150, 100, 88, angle]]
+    along = aslant.read_dataset(path, class_map={"airplane": "plane"}, symmetric=["plane"])
+    assert aslant.iou(along[0].objects.boxes, expected) > 0.93
+    assert aslant.iou(aslant.read_dataset(path)[0].objects.boxes, expected) < 0.75
+
+
+def test_a_class_may_be_unlabelled_in_the_images_of_another(tmp_path):
+    square = [[10, 10], [50, 10], [50, 50], [10, 50]]
+    path = coco(tmp_path, [("harbor", square)], [("ship", square)], [])
+    data = aslant.read_dataset(path, not_with={"ship": ["harbor"]})
+    assert [x.unlabelled for x in data] == [{"ship"}, set(), set()]
+    with pytest.raises(aslant.AslantError, match="Did you mean 'harbor'"):
+        aslant.read_dataset(path, not_with={"ship": ["harbour"]})

@@ -15,12 +15,12 @@ import pytest
 from distributed import Client, LocalCluster
 from maps import NORTH_UP, geotiff, load_layer, on_map, save_layer
 from rasterio import Affine
+from vessels import render
 
 import aslant
 from aslant.inference import detector as detector_module
 from aslant.inference import tiling
 from aslant.inference.journal import Journal
-from aslant.synthetic import render
 
 PIXELS, TRUTH = render(1280, np.random.default_rng(5))
 

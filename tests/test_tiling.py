@@ -11,7 +11,7 @@ from aslant.drawing import polygon
 from aslant.geometry.boxes import to_corners
 from aslant.inference import blocks, tiling
 from aslant.inference.tiling import plan, spans
-from aslant.spec import Architecture, ModelSpec, Picked
+from aslant.spec import Architecture, Coarse, ModelSpec, Picked
 
 
 def patches(pixels):
@@ -137,3 +137,20 @@ def test_a_model_remembers_the_bands_that_were_picked_for_it():
     assert len(infrared.predict(stack)) == len(infrared.predict(stack[..., 4])) == 1
     with pytest.raises(aslant.AslantError, match="Unknown setting 'conf'"):
         infrared.predict(stack, conf=0.3)
+
+
+def short_sighted(pixels):
+    """Sees a patch over 100 pixels long as a stretch of 80, as a small receptive field does."""
+    boxes, scores = patches(pixels)
+    long = boxes[..., 2:4] > 100
+    boxes[..., 2:4][long] = 80
+    return boxes, np.where(long.any(2, keepdims=True), 0.95, scores)
+
+
+@pytest.mark.parametrize("options", [{}, {"scales": [1, 0.9]}])
+def test_a_coarse_pass_finds_the_large_objects_and_each_once(options):
+    boxes = [[400, 100, 360, 40, 0.1], [150, 400, 76, 24, 1], [500, 400, 30, 10, 0]]
+    spec = detector(tile=1024, nms_iou=0.5, coarse=Coarse(0.25, 80)).spec
+    found = aslant.Detector(spec, short_sighted).predict(scene(boxes), **options)
+    assert len(found) == len(boxes)
+    assert aslant.iou(boxes, found.boxes).max(1).min() > 0.75

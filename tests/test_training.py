@@ -14,13 +14,13 @@ import torch
 from maps import geotiff
 from safetensors.torch import load_file, save_file
 from small import build, rendered, settings
+from vessels import render
 
 import aslant
 from aslant import AslantError
 from aslant.api import models
 from aslant.imagery.raster import Raster
 from aslant.model_files import read_spec
-from aslant.synthetic import render
 from aslant.training import loop, runs
 from aslant.training.learner import Learner, rate_factor
 from aslant.training.muon import orthogonalise

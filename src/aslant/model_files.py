@@ -6,16 +6,24 @@ from safetensors import SafetensorError, safe_open
 
 from aslant.errors import AslantError
 from aslant.files import PathLike
-from aslant.presets import PRESETS
+from aslant.presets import BUNDLED, DEFAULT_MODEL, PRESETS
 from aslant.spec import METADATA_KEY, ModelSpec, parse_versioned
 
 # In a run folder
 BEST, LAST, EXPORTED = "best.safetensors", "last.safetensors", "model.onnx"
 
+_BUNDLED = Path(__file__).with_name("bundled")
 
-def locate(model: PathLike, *, exported: bool) -> Path:
-    """The file that `model` names. Of a run folder's, `exported` prefers the ONNX one."""
+
+def locate(model: PathLike | None, *, exported: bool) -> Path:
+    """The file that `model` names, or the default's. `exported` prefers the ONNX one."""
+    suffix = ".onnx" if exported else ".safetensors"
+    if model is None:
+        return _BUNDLED / (DEFAULT_MODEL + suffix)
     path = Path(model)
+    # A folder of that name, which may well hold images, counts only if it holds a run.
+    if str(model) in BUNDLED and not any((path / name).is_file() for name in (EXPORTED, BEST)):
+        return _BUNDLED / f"{model}{suffix}"
     if path.is_dir():
         for name in (EXPORTED, BEST) if exported else (BEST, EXPORTED):
             if (path / name).is_file():
@@ -29,7 +37,10 @@ def locate(model: PathLike, *, exported: bool) -> Path:
             "-o DIR', and give DIR as the model."
         )
     if not path.exists() or path.suffix not in (".onnx", ".safetensors"):
-        raise AslantError(f"{path} is not a run folder, a .safetensors file or an .onnx file.")
+        raise AslantError(
+            f"{path} is not a run folder, a .safetensors file, an .onnx file or a bundled model "
+            f"({', '.join(BUNDLED)})."
+        )
     return path
 
 

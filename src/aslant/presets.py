@@ -67,7 +67,16 @@ _SWIFT: Settings = {
     "int8": True,
 }
 
-DEFAULT = "swift-n"
+# By backbone: what changes when a run starts from a trained model
+FINE_TUNING: dict[str, Settings] = {"swift": {"learning_rate": 0.002}}
+
+# The trained models in the package
+BUNDLED = {
+    "aerial": "planes, ships, vehicles and seven more in optical imagery; for research use",
+    "sar-ships": "ships in radar imagery",
+}
+DEFAULT_MODEL = "aerial"
+DEFAULT_PRESET = "swift-n"
 
 PRESETS: dict[str, Settings] = {
     "swift-n": _SWIFT

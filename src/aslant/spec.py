@@ -8,10 +8,11 @@ from msgspec import Meta, Struct
 
 from aslant.errors import AslantError
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "aslant"
 COUNTS_KEY = "aslant_counts"  # in ONNX files, whose folded weights cannot be counted
 SIZE_STEP = 32  # a network's input is a multiple of its coarsest backbone stride
+NO_TERMS = "Not stated: those of its training data and pretrained weights apply."
 
 _T = TypeVar("_T")
 
@@ -21,6 +22,7 @@ Depth = Annotated[int, Meta(ge=0, le=100)]
 Kernel = Annotated[int, Meta(ge=1, le=99)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Scale = Annotated[float, Meta(ge=0.01, le=16)]
+Shrinking = Annotated[float, Meta(ge=0.1, le=0.7)]
 Side = Annotated[int, Meta(ge=64, le=8192, multiple_of=SIZE_STEP)]
 Overlap = Annotated[float, Meta(ge=0.05, le=0.5)]
 Values = Literal["auto", "linear", "power", "decibels"]
@@ -88,6 +90,13 @@ class Picked(Struct, frozen=True, forbid_unknown_fields=True):
     among: tuple[str, ...]
 
 
+class Coarse(Struct, frozen=True, forbid_unknown_fields=True):
+    """A second pass over a shrunken image, for objects that the first cannot take in."""
+
+    factor: Shrinking  # on the model's scale
+    length: Count  # at about which it takes over, in the first pass's pixels
+
+
 class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """All that prediction needs besides the weights; stored as JSON in every model file."""
 
@@ -100,6 +109,7 @@ class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     picked: Picked | None = None
     values: Values = "auto"  # what its deep training images held
     scale: Scale = 1.0  # imagery is resampled by this before the network sees it
+    coarse: Coarse | None = None
     gsd: tuple[float, float] | None = None  # metres a pixel that it knows at that scale, if stated
     tile: Side = 1024  # the largest input, in resampled pixels
     overlap: Overlap = 0.25  # of neighbouring tiles, as a share of `tile`
@@ -107,7 +117,7 @@ class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     min_score: Share = 0.5
     nms_iou: Share = 0.1
     data: tuple[str, ...] = ()  # names of the training sets
-    terms: str = "Not stated: those of its training data and pretrained weights apply."
+    terms: str = NO_TERMS
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -15,7 +15,7 @@ from aslant.inference.openvino_runtime import OpenVinoRuntime, onnx_detector
 from aslant.labels.dataset import Dataset, combine
 from aslant.labels.reading import Collection
 from aslant.model_files import locate
-from aslant.presets import DEFAULT, PRESETS
+from aslant.presets import DEFAULT_PRESET, PRESETS
 from aslant.spec import ModelSpec
 from aslant.training.recipe import Recipe, overlay, read_recipe, resolve, source_names
 
@@ -33,8 +33,10 @@ def _require_torch(purpose: str) -> None:
         )
 
 
-def load(model: PathLike, *, device: str = "cpu", precision: str = "auto") -> Detector:
-    """Open a run folder, an .onnx file or a .safetensors file.
+def load(
+    model: PathLike | None = None, *, device: str = "cpu", precision: str = "auto"
+) -> Detector:
+    """Open a bundled model, by default "aerial", or a run folder, an .onnx file or a .safetensors file.
 
     ONNX runs in OpenVINO on the CPU, and safetensors in torch on `device`; of a run folder's
     files, the one that suits the device is used. `precision` is "fp32", "bf16", or "auto" for
@@ -69,12 +71,18 @@ def _training_parts(
         else:
             collection = Collection(data, recipe.source(Path(data), **source))
             parts.append((collection.get("train"), validation or collection.get("val")))
-    return combine([part for part, _ in parts]), validation or combine([part for _, part in parts])
+    training = combine([part for part, _ in parts])
+    held_out = validation or combine([part for _, part in parts])
+    if strangers := {*(recipe.classes or ()), *recipe.favour} - {*training.classes}:
+        raise unknown("class", min(strangers), training.classes)
+    if recipe.classes:
+        return training.with_classes(recipe.classes), held_out.with_classes(recipe.classes)
+    return training, held_out
 
 
 def train(
     data: Data | Sequence[Data],
-    model: PathLike = DEFAULT,
+    model: PathLike = DEFAULT_PRESET,
     output: PathLike = "runs/model",
     *,
     validation: Dataset | None = None,
@@ -107,23 +115,31 @@ def export(
 ) -> Path:
     """Write a run folder's best weights, or a .safetensors file, as one ONNX file.
 
-    `int8` quantises it, with the ranges that the training images of `calibrate` give.
+    `int8` quantises it, with the ranges that the training images of `calibrate` give. An
+    `output` that ends in .safetensors gets the weights in half precision instead.
     """
     source, output = locate(model, exported=False), Path(output)
     if source.suffix == ".onnx":
         raise AslantError(f"{source} is already exported. Give a .safetensors file.")
-    if output.suffix != ".onnx":
-        raise AslantError(f"The output {output} must end in .onnx.")
+    if output.suffix != ".onnx" and (int8 or output.suffix != ".safetensors"):
+        raise AslantError(
+            f"The output {output} must end in .onnx or, without --int8, .safetensors."
+        )
+    if output.exists() and output.samefile(source):
+        raise AslantError(f"The output {output} is the model itself. Give another name.")
     if int8 != (calibrate is not None):
         raise AslantError("--int8 and --calibrate DATA go together. Give both or neither.")
     _require_torch("Exporting")
-    from aslant.networks.weights import load_network
+    from aslant.networks.weights import load_network, save_network
     from aslant.training.export import export_onnx
     from aslant.training.quantisation import quantise
     from aslant.training.sampling import Crops
     from aslant.training.survey import as_seen
 
     network = load_network(source)
+    if output.suffix == ".safetensors":
+        save_network(network, output, half=True)
+        return output
     spec, crops = network.spec, None
     if calibrate is not None:
         recipe = Recipe(

@@ -77,8 +77,8 @@ def _previewed(parts: Iterable[Detections], least: float, folder: Path) -> Itera
 
 def predict(
     images: PathLike | Sequence[PathLike],
-    model: PathLike,
-    output: PathLike,
+    model: PathLike | None = None,
+    output: PathLike = "found.gpkg",
     *,
     format: str | None = None,
     zones: PathLike | None = None,

@@ -33,7 +33,7 @@ def evaluate(
 
     Args:
         data: A data set's folder, its data.yaml, or a label file.
-        model: A run folder, an .onnx file or a .safetensors file.
+        model: aerial, sar-ships, a run folder, an .onnx file or a .safetensors file.
         predictions: A folder of Task1_<class>.txt files, or another output of 'aslant predict'.
         split: By default val, or everything where the data has no splits.
         report: Also write this .html page, which explains the scores.

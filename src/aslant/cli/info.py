@@ -7,18 +7,23 @@ _PARTS = ("backbone", "refiner", "neck", "head")
 
 
 def info(model: str | None = None, /, *, as_json: Json = False) -> None:
-    """Describe a model, or list the presets.
+    """Describe a model, or list the bundled models and the presets.
 
     Args:
-        model: A preset, a run folder, an .onnx file or a .safetensors file.
+        model: A bundled model, a preset, a run folder, an .onnx file or a .safetensors file.
     """
     if model is None:
-        from aslant.presets import PRESETS
+        from aslant.presets import BUNDLED, DEFAULT_PRESET, PRESETS
         from aslant.training.recipe import resolve
 
         designs = {name: resolve(settings)[0] for name, settings in PRESETS.items()}
         facts = {name: {p: getattr(a, p) for p in _PARTS} for name, a in designs.items()}
         rows = [["preset", *_PARTS], *([name, *parts.values()] for name, parts in facts.items())]
+        swift = facts[DEFAULT_PRESET]
+        facts = {name: swift | {"trained": about} for name, about in BUNDLED.items()} | facts
+        if not as_json:
+            print_table([("trained", "finds"), *BUNDLED.items()], text_columns=2)
+            print()
     else:
         facts = aslant.info(model)
         shown = {**facts, "architecture": [facts["architecture"][part] for part in _PARTS]}

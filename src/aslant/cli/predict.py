@@ -9,7 +9,7 @@ _SOME_FAILED = 1
 
 def predict(
     *images: str,
-    model: str,
+    model: str | None = None,
     output: Output,
     format: str | None = None,
     min_score: float | None = None,
@@ -26,7 +26,7 @@ def predict(
 
     Args:
         images: Image files, folders of them, or URLs.
-        model: A run folder, an .onnx file or a .safetensors file.
+        model: aerial (the default), sar-ships, a run folder, an .onnx file or a .safetensors file.
         output: A .gpkg, .geojson, .fgb, .shp, .csv or .html file, or a folder with --format.
         format: dota, dota-labels, yolo, coco, labelme or label-studio, for a folder.
         min_score: By default the model's own threshold, or 0.01 for dota.

@@ -6,7 +6,7 @@ from cyclopts import Parameter
 
 import aslant
 from aslant.cli.options import READING, Output, Reading, assigned, listed
-from aslant.presets import DEFAULT
+from aslant.presets import DEFAULT_PRESET
 
 
 def _value(text: str) -> Any:
@@ -21,7 +21,7 @@ def _value(text: str) -> Any:
 
 def train(
     *data: Path,
-    model: str = DEFAULT,
+    model: str = DEFAULT_PRESET,
     output: Output,
     time: str | None = None,
     epochs: float | None = None,
@@ -37,7 +37,8 @@ def train(
 
     Args:
         data: One data set or more: a folder, a data.yaml, or a label file.
-        model: A preset (see 'aslant info'), or a run folder or .safetensors file to go on from.
+        model: A preset (see 'aslant info'); or, to fine-tune, aerial, sar-ships, a run folder or
+            a .safetensors file.
         output: The folder for the run.
         time: Fit the whole run into this time, such as 30m or 1h30m.
         epochs: Or train for this many passes over the data.

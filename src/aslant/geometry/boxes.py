@@ -69,19 +69,6 @@ def from_corners(corners: ArrayLike) -> Floats:
     return canonical(fits[cost.argmin(0), np.arange(len(points))])
 
 
-def around(points: Floats) -> Floats:
-    """Four corners for an outline `(P, 2)`: its own if it has four, else its smallest rectangle."""
-    if len(points) == 5 and (points[0] == points[-1]).all():
-        points = points[:4]
-    if len(points) == 4:
-        return points
-    import cv2
-
-    # Relative to one of the points, since OpenCV works in float32.
-    rectangle = cv2.minAreaRect((points - points[0]).astype(np.float32))
-    return np.asarray(cv2.boxPoints(rectangle) + points[0], np.float64)
-
-
 def upright(left: float, top: float, right: float, bottom: float) -> Floats:
     """The `(4, 2)` corners of a rectangle that is not turned."""
     return np.array([[left, top], [right, top], [right, bottom], [left, bottom]], np.float64)

@@ -4,6 +4,10 @@ They share one file because Numba's cache does not notice an edit to a callee in
 Quadrilaterals are `(N, 4, 2)` float64, and all but `normalise` expect them normalised.
 """
 
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
 import numpy as np
 from numba import njit
 
@@ -12,7 +16,15 @@ from aslant.geometry.boxes import Flags, Floats, Ints
 FANOUT = 8
 _MAX_VERTICES = 32  # each of four cuts adds at most half again, even to a concave outline
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def _compiled(function: _F) -> _F:
+    kernel: Any = njit(nogil=True, error_model="numpy")(function)
+    # With no folder to write to, neither the package's nor the user's, each process compiles.
+    with contextlib.suppress(RuntimeError):
+        kernel.enable_caching()
+    return cast(_F, kernel)
 
 
 @_compiled

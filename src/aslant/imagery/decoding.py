@@ -52,6 +52,10 @@ class Header(NamedTuple):
     palette: NDArray[np.uint8] | None = None  # (N, 4) RGBA
     upright_to_stored: NDArray[np.float64] = np.eye(2, 3)
 
+    @property
+    def turned(self) -> bool:
+        return bool(self.upright_to_stored.trace() != 2)
+
 
 def _palette(file: Any) -> NDArray[np.uint8] | None:
     """The file's own, or one for grey that has under 8 bits or in which zero is white."""
@@ -164,16 +168,23 @@ class _Gdal:
         return np.asarray(self.file.read_masks(1, window=self._ranges(window)) == 0)
 
 
+def decode_jpeg(path: PathLike, header: Header, shrink: int = 1) -> NDArray[Any]:
+    """Upright, and 1, 2, 4 or 8 times smaller. OpenCV takes under half of GDAL's time."""
+    flags = cv2.IMREAD_COLOR_RGB if len(header.roles) == 3 else cv2.IMREAD_GRAYSCALE
+    flags |= getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{shrink}") if shrink > 1 else 0
+    pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+    size = -(-header.height // shrink), -(-header.width // shrink)
+    if pixels is None or pixels.shape[:2] != size:
+        raise AslantError(f"Cannot read {path}: it is damaged or cut short.")
+    return np.atleast_3d(pixels)
+
+
 @contextmanager
 def decoder(source: Source, header: Header) -> Iterator[Decoder]:
     if isinstance(source, np.ndarray):
         yield _Array(source)
-    elif header.whole_jpeg:  # OpenCV decodes it in under half of GDAL's time, and turns it upright
-        flags = cv2.IMREAD_COLOR_RGB if len(header.roles) == 3 else cv2.IMREAD_GRAYSCALE
-        pixels = cv2.imdecode(np.fromfile(Path(source), np.uint8), flags)
-        if pixels is None or pixels.shape[:2] != (header.height, header.width):
-            raise AslantError(f"Cannot read {source}: it is damaged or cut short.")
-        yield _Array(np.atleast_3d(pixels))
+    elif header.whole_jpeg:
+        yield _Array(decode_jpeg(source, header))
     else:
         with open_raster(source) as file:
             yield _Gdal(file, header.dtype)

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
+from uuid import uuid4
 
 import cv2
 import numpy as np
@@ -12,10 +14,18 @@ from numpy.typing import NDArray
 
 from aslant.geometry.boxes import Floats
 from aslant.imagery.bands import RGB, choose_bands
-from aslant.imagery.decoding import Decoder, Header, Source, Window, decoder, read_header
+from aslant.imagery.decoding import (
+    Decoder,
+    Header,
+    Source,
+    Window,
+    decode_jpeg,
+    decoder,
+    read_header,
+)
 from aslant.imagery.georeference import NOWHERE, Georeference, OnGround
-from aslant.imagery.resampling import Pixels, resample, strip_unit
-from aslant.imagery.sources import file_name, open_raster
+from aslant.imagery.resampling import Pixels, exact_scale, fitted, halvings, resample, strip_unit
+from aslant.imagery.sources import file_name, fingerprint, held_open, open_raster
 from aslant.imagery.stretch import Stretch
 from aslant.spec import Values
 
@@ -70,6 +80,14 @@ class Raster:
             return Georeference.of(file, self.header.upright_to_stored).checked(
                 self.name, self.whole
             )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Text that changes when the image does. An array's is unlike any other's."""
+        return uuid4().hex if isinstance(self.source, np.ndarray) else fingerprint(self.source)
+
+    def held_open(self) -> AbstractContextManager[None]:
+        return nullcontext() if isinstance(self.source, np.ndarray) else held_open(self.source)
 
     @cached_property
     def gsd(self) -> float | None:
@@ -195,9 +213,24 @@ class Raster:
         change = cv2.COLOR_GRAY2RGB if len(self.wanted) == 3 else cv2.COLOR_RGB2GRAY
         return np.atleast_3d(cv2.cvtColor(pixels, change))
 
+    def _from_shrunk_jpeg(self, window: Window, scale: float) -> Pixels | None:
+        """The window, if the JPEG decoder can do some of its shrinking, which halves the work."""
+        header, shrink = self.header, 2 ** min(3, halvings(scale))
+        # A turned image would have its odd last row first, and so lie half a pixel off.
+        plain = header.whole_jpeg and header.nodata is None and not header.turned
+        if shrink == 1 or not plain or window.left % shrink or window.top % shrink:
+            return None
+        assert not isinstance(self.source, np.ndarray)
+        small = Raster(decode_jpeg(self.source, header, shrink), "", self.wanted, self.chosen)
+        pixels = small.read(Window(*(-(-n // shrink) for n in window)), scale * shrink)
+        return fitted(pixels, *(max(1, round(n * scale)) for n in window[2:]))
+
     def strips(self, window: Window | None = None, scale: float = 1.0) -> Iterator[Pixels]:
         """A window's pixels from the top down, a few megabytes at a time."""
-        left, top, width, height = window or self.whole
+        left, top, width, height = window = window or self.whole
+        if (pixels := self._from_shrunk_jpeg(window, exact_scale(scale))) is not None:
+            yield pixels
+            return
         unit = strip_unit(scale)
         rows = unit * max(1, _VALUES_AT_ONCE // (unit * width * len(self.chosen)))
         self.stretch  # noqa: B018 - measured first, so that the image is not open twice

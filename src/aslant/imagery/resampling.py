@@ -11,13 +11,13 @@ Pixels = NDArray[np.uint8]
 GRID = 32  # windows that start on multiples of this, in resampled pixels, resample alike
 
 
-def _halvings(scale: float) -> int:
+def halvings(scale: float) -> int:
     return max(0, math.floor(-math.log2(scale)))
 
 
 def source_step(scale: float) -> int:
     """How many of the image's pixels make `GRID` resampled ones. Scales are rounded to fit."""
-    block: int = 2 ** _halvings(scale)
+    block: int = 2 ** halvings(scale)
     return block * max(1, round(GRID / scale / block))
 
 
@@ -28,7 +28,7 @@ def exact_scale(scale: float) -> float:
 def strip_unit(scale: float) -> int:
     """The fewest rows that can be resampled apart from those below them."""
     step = source_step(scale)
-    return math.lcm(step // math.gcd(step, GRID), 2 ** _halvings(exact_scale(scale)))
+    return math.lcm(step // math.gcd(step, GRID), 2 ** halvings(exact_scale(scale)))
 
 
 def _resize(pixels: Pixels, scale: float, method: int) -> Pixels:
@@ -49,13 +49,18 @@ def resample(pixels: Pixels, scale: float) -> Pixels:
     if bands > 4:  # the most that OpenCV takes
         return np.dstack([resample(pixels[..., i : i + 4], scale) for i in range(0, bands, 4)])
     across, down = max(1, round(width * scale)), max(1, round(height * scale))
-    for _ in range(_halvings(scale)):
+    for _ in range(halvings(scale)):
         pixels, scale = _resize(pixels, 0.5, cv2.INTER_AREA), 2 * scale
     if scale != 1:
         pixels = _resize(pixels, scale, cv2.INTER_LINEAR)
-    # Each step rounds its own size, so the last row and column may be spare or missing.
-    pixels = pixels[:down, :across]
-    if pixels.shape[:2] != (down, across):
-        missing = (0, down - pixels.shape[0]), (0, across - pixels.shape[1]), (0, 0)
-        pixels = np.pad(pixels, missing, "edge")
-    return pixels
+    return fitted(pixels, across, down)
+
+
+def fitted(pixels: Pixels, width: int, height: int) -> Pixels:
+    """Each step rounds its own size, so the last row and column may be spare or missing."""
+    pixels = pixels[:height, :width]
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    return np.pad(
+        pixels, ((0, height - pixels.shape[0]), (0, width - pixels.shape[1]), (0, 0)), "edge"
+    )

@@ -110,6 +110,7 @@ class _SmallCache:
 
 
 _small_cache = _SmallCache()
+_held = threading.local()
 
 
 @cache
@@ -145,6 +146,9 @@ def _check_vrt(path: Path, modified: int, depth: int = 0) -> None:
 @contextmanager
 def open_raster(source: PathLike, _depth: int = 0) -> Iterator[Any]:
     """A rasterio data set. Whatever goes wrong while it is open is an error that names it."""
+    if getattr(_held, "source", None) is source:
+        yield _held.file
+        return
     import rasterio  # not before it is needed: scoring, for one, opens no image
 
     drivers, options = _local_drivers(), dict(_OPTIONS)
@@ -171,6 +175,17 @@ def open_raster(source: PathLike, _depth: int = 0) -> Iterator[Any]:
         raise AslantError(
             f"Cannot read {shown}: damaged, cut short or no image ({reason})"
         ) from None
+
+
+@contextmanager
+def held_open(source: PathLike) -> Iterator[None]:
+    """Meanwhile this thread's `open_raster` hands out one data set, which saves a photo's time."""
+    with open_raster(source) as _held.file:
+        _held.source = source
+        try:
+            yield
+        finally:
+            _held.source = None
 
 
 def fingerprint(source: PathLike) -> str:

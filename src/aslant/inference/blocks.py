@@ -1,6 +1,7 @@
 """The unit of work, here or on another machine: read one block, run its tiles, merge them."""
 
 import logging
+import math
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,6 +35,7 @@ class Job(NamedTuple):
     block: Block
     floors: tuple[float, ...]  # the lowest score of each class that is kept
     flip: bool
+    lengths: tuple[float, float] = 0, math.inf  # of the boxes that are kept, in resampled pixels
 
     @property
     def window(self) -> Window:
@@ -133,7 +135,9 @@ def _run_tile(job: Job, spec: ModelSpec, runtime: Runtime, tile: Tile, pixels: P
         view.boxes[:, axis], view.boxes[:, 4] = size[axis] - view.boxes[:, axis], -view.boxes[:, 4]
         views.append(view)
     found = concatenate(views)
-    found = found.take(np.all((found.boxes[:, :2] >= 0) & (found.boxes[:, :2] <= size), axis=1))
+    measures = found.boxes[:, :3]
+    low, high = (0, 0, job.lengths[0]), (*size, job.lengths[1])
+    found = found.take(((measures >= low) & (measures <= high)).all(1))
     found = suppress(found, spec.nms_iou)
     boxes, scores, labels, _, _ = found.take(~_on_margin(pixels, found.boxes))
     boxes[:, :2] += tile.bounds[:2]

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from aslant.errors import AslantError
-from aslant.imagery.sources import fingerprint
 from aslant.inference.blocks import Job
 from aslant.inference.seams import Found
 
@@ -18,7 +17,6 @@ class Journal:
 
     def __init__(self, path: Path | None = None, model: str = "") -> None:
         self.path, self._model = path, model
-        self._images: dict[object, str] = {}
 
     def __enter__(self) -> Self:
         if self.path:
@@ -48,12 +46,8 @@ class Journal:
     def _key(self, job: Job) -> bytes:
         """Of everything that a result depends on, so that a stale one is never used."""
         raster = job.raster
-        if raster not in self._images:
-            if self.path is None or isinstance(raster.source, np.ndarray):
-                self._images[raster] = str(id(raster))
-            else:
-                self._images[raster] = fingerprint(raster.source)
-        facts = self._model, self._images[raster], raster.chosen, raster.stretch, *job[1:]
+        image = raster.fingerprint if self.path else id(raster)
+        facts = self._model, image, raster.chosen, raster.stretch, *job[1:]
         return hashlib.sha256(repr(facts).encode()).digest()
 
     def _row(self, job: Job, column: str) -> tuple[bytes] | None:

@@ -1,28 +1,29 @@
 """Running an exported model in OpenVINO. Nothing here imports torch."""
 
+import hashlib
 import importlib
+import io
 import json
 import os
-import re
 import threading
-from contextlib import nullcontext, suppress
-from functools import cache, partial
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from platformdirs import user_cache_path
 
+from aslant import __version__
 from aslant.errors import AslantError
 from aslant.imagery.resampling import Pixels
+from aslant.inference import compiled
 from aslant.inference.blocks import Candidates
 from aslant.inference.detector import THREADS, Detector
 from aslant.spec import COUNTS_KEY, METADATA_KEY, ModelSpec, parse_versioned
 from aslant.telemetry import silenced
 
-_CACHE_BYTES = 2**30
-
-_first_use = threading.Lock()
+_first_use = threading.RLock()
 
 
 @cache
@@ -42,49 +43,43 @@ def _has_bf16() -> bool:
 
 
 @cache
-def _cache_settings() -> dict[str, str]:
-    """A folder for compiled models, the oldest of which go when it is full; or none."""
-    try:
-        # One a processor, since machines may share a home folder.
-        processor = f"{_core().get_property('CPU', 'FULL_DEVICE_NAME')} {_instruction_cap()}"
-        folder = user_cache_path("aslant") / re.sub(r"\W+", "-", processor)
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "writable").touch()
-    except OSError:
-        return {}
-    total = 0
-    with suppress(OSError):  # another process may be clearing it too
-        for blob in sorted(folder.glob("*.blob"), key=lambda path: -path.stat().st_mtime):
-            total += blob.stat().st_size
-            if total > _CACHE_BYTES:
-                blob.unlink()
-    return {"CACHE_DIR": str(folder)}
+def _machine() -> tuple[str, ...]:
+    """What a compiled model depends on here. Machines may share a home folder."""
+    version = _core().get_versions("CPU")["CPU"].build_number
+    return __version__, version, _core().get_property("CPU", "FULL_DEVICE_NAME"), _instruction_cap()
 
 
 class OpenVinoRuntime:
     """Compiles the model once for each input size, since static shapes run much faster."""
 
     def __init__(self, model: Path | bytes, precision: str = "auto", cached: bool = True) -> None:
-        path = model if isinstance(model, Path) else Path("The model")
-        try:
-            # From bytes, so that a stranger's model cannot name other files as its weights.
-            self._model = _core().read_model(
-                model if isinstance(model, bytes) else path.read_bytes()
-            )
-        except RuntimeError:
-            raise AslantError(f"{path} is damaged or is not an ONNX file.") from None
-        self.spec = parse_versioned(self._metadata(METADATA_KEY), ModelSpec, path)
-        # In bf16, OpenVINO keeps fp32 only between the last convolutions and an output. That
-        # covers box decoding, and covers the RoI grid once the grid is an output too.
-        if self.spec.architecture.head == "rcnn":
-            for node in self._model.get_ordered_ops():
-                if node.get_type_name() == "GridSample":
-                    self._model.add_outputs(node.input_value(1))
+        self._path = model if isinstance(model, Path) else Path("The model")
+        # From bytes, so that a stranger's model cannot name other files as its weights.
+        self._content = model if isinstance(model, bytes) else model.read_bytes()
+        self._digest = hashlib.sha256(self._content).hexdigest() if cached else None
+        text = self._cached("spec", lambda: (self._metadata(METADATA_KEY) or "").encode())
+        self.spec = parse_versioned(text.decode() or None, ModelSpec, self._path)
         self._precision = "bf16" if _has_bf16() and precision != "fp32" else "f32"
-        self._cache = _cache_settings() if cached else {}
         self._compiled: dict[tuple[int, ...], Any] = {}
         self._idle: dict[tuple[int, ...], list[Any]] = {}
-        self._lock, self._warm = threading.Lock(), False
+        self._locks: dict[tuple[int, ...], threading.Lock] = {}
+        self._warm = False
+
+    def _cached(self, what: object, make: Callable[[], bytes]) -> bytes:
+        key = self._digest, _machine(), what
+        if self._digest and (content := compiled.recall(key)):
+            return content
+        content = make()
+        if self._digest:
+            compiled.keep(key, content)
+        return content
+
+    @cached_property
+    def _model(self) -> Any:
+        try:
+            return _core().read_model(self._content)
+        except RuntimeError:
+            raise AslantError(f"{self._path} is damaged or is not an ONNX file.") from None
 
     def _metadata(self, key: str) -> str | None:
         if not self._model.has_rt_info(["framework", key]):
@@ -95,29 +90,43 @@ class OpenVinoRuntime:
         """Those of the network that was exported, before anything was folded."""
         return dict(json.loads(self._metadata(COUNTS_KEY) or "{}"))
 
+    def _compile(self, streams: int, *shape: int) -> Any:
+        settings = {
+            "INFERENCE_PRECISION_HINT": self._precision,
+            "NUM_STREAMS": str(streams),
+            "ENABLE_CPU_PINNING": False,  # decoding runs on the same cores
+        }
+        fresh = []
+
+        def make() -> bytes:
+            with _first_use:
+                model = self._model.clone()
+            # In bf16, OpenVINO keeps fp32 only between the last convolutions and an output. That
+            # covers box decoding, and covers the RoI grid once the grid is an output too.
+            for node in model.get_ordered_ops() if self.spec.architecture.head == "rcnn" else ():
+                if node.get_type_name() == "GridSample":
+                    model.add_outputs(node.input_value(1))
+            model.reshape([1, *shape])
+            fresh.append(_core().compile_model(model, "CPU", settings))
+            return bytes(fresh[0].export_model().getvalue()) if self._digest else b""
+
+        content = self._cached((settings, shape), make)
+        return fresh[0] if fresh else _core().import_model(io.BytesIO(content), "CPU", settings)
+
     def _request(self, key: tuple[int, ...]) -> Any:
         """An idle request for (streams, height, width, bands)."""
-        with self._lock:
+        with self._locks.setdefault(key, threading.Lock()):
             if key not in self._compiled:
-                model = self._model.clone()
-                model.reshape([1, *key[1:]])
-                settings = {
-                    "INFERENCE_PRECISION_HINT": self._precision,
-                    "NUM_STREAMS": str(key[0]),
-                    "ENABLE_CPU_PINNING": False,  # decoding runs on the same cores
-                    **self._cache,
-                }
-                self._compiled[key] = _core().compile_model(model, "CPU", settings)
-                self._idle[key] = []
+                self._compiled[key], self._idle[key] = self._compile(*key), []
             idle = self._idle[key]
             return idle.pop() if idle else self._compiled[key].create_infer_request()
 
     def __call__(self, pixels: Pixels, streams: int = 1) -> Candidates:
         """`streams` is how many callers share the cores."""
         key = (streams, *pixels.shape[1:])
-        request = self._request(key)
         # OpenVINO's bindings set themselves up on first use, and deadlock if two threads race to.
         with nullcontext() if self._warm else _first_use:
+            request = self._request(key)
             outputs = [request.infer(image[None], share_inputs=True) for image in pixels]
             self._warm = True
         self._idle[key].append(request)

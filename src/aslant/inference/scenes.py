@@ -1,6 +1,7 @@
 """One image's way through prediction: planned as jobs, and put together from their results."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from aslant.imagery.decoding import Source
 from aslant.imagery.raster import Raster
 from aslant.imagery.resampling import exact_scale
 from aslant.inference.blocks import Job
-from aslant.inference.seams import Found, concatenate, merge, suppress, within
+from aslant.inference.seams import Found, concatenate, merge, merge_passes, suppress, within
 from aslant.inference.tiling import Block, plan
 from aslant.labels.detections import Detections
 from aslant.settings import check_keys
@@ -24,6 +25,7 @@ from aslant.spec import ModelSpec, Values
 
 _VALUES = get_args(Values)
 _LISTS: dict[str, Any] = {"classes": str, "bands": int, "scales": int | float}
+_SHARED = 1.25  # both passes look for lengths within this factor of where one hands over
 _MOST_ENLARGED = 6  # by a resolution alone, beyond which the objects are not there to be found
 
 _log = logging.getLogger(__name__)
@@ -89,6 +91,15 @@ def _scale_for(raster: Raster, spec: ModelSpec) -> float:
     return change * spec.scale
 
 
+def _passes(spec: ModelSpec, scales: list[float]) -> list[tuple[float, tuple[float, float]]]:
+    """The scale of each pass over an image, and the lengths that it looks for at that scale."""
+    kinds = [(1.0, (0.0, math.inf))]
+    if spec.coarse:
+        factor, length = spec.coarse.factor, spec.coarse.length
+        kinds = [(1, (0, length * _SHARED)), (factor, (factor * length / _SHARED, math.inf))]
+    return list(dict.fromkeys((exact_scale(x * by), own) for by, own in kinds for x in scales))
+
+
 class Scene:
     """`area` is a Shapely shape in pixels, outside which nothing is read or reported.
 
@@ -121,24 +132,31 @@ class Scene:
         floor = max(1e-6, min(self.min_score, max(LOWEST_SCORE, self.min_score / 2)))
         self._floors = tuple(floor if c in self.classes else 2.0 for c in spec.classes)
 
+    def _survey(self) -> Raster:
+        """The raster, with all that is asked of its file known before it goes to any worker."""
+        raster, picked = self.raster, self.spec.picked
+        with raster.held_open():
+            if not raster.bands and picked and raster.header.roles == picked.among:
+                self.raster = raster = replace(raster, bands=picked.bands)
+            if self.placed:
+                raster.georeference  # noqa: B018 - a bad one is this image's error, not the writer's
+            raster.fingerprint, raster.stretch  # noqa: B018
+        return raster
+
     @cached_property
     def jobs(self) -> list[Job]:
-        raster, spec, options = self.raster, self.spec, self.options
-        if not raster.bands and spec.picked and raster.header.roles == spec.picked.among:
-            self.raster = raster = replace(raster, bands=spec.picked.bands)
-        if self.placed:
-            raster.georeference  # noqa: B018 - a bad one is this image's error, not the writer's
-        raster.stretch  # noqa: B018 - measured once, before the raster is copied to any worker
+        raster, spec, options = self._survey(), self.spec, self.options
         if options.area is not None:
             self.area = options.area.in_pixels(raster)
         base = options.scale or _scale_for(raster, spec)
         jobs = []
-        for scale in dict.fromkeys(exact_scale(base * factor) for factor in options.scales):
+        for scale, lengths in _passes(spec, [base * factor for factor in options.scales]):
             width, height = (max(1, round(n * scale)) for n in (raster.width, raster.height))
             overlap = round(spec.tile * spec.overlap)
             blocks = plan(width, height, spec.tile, overlap, raster.header.access)
             blocks = [self._needed(block, scale) for block in blocks]
-            jobs += [Job(raster, scale, b, self._floors, options.flip) for b in blocks if b.tiles]
+            settings = self._floors, options.flip, lengths
+            jobs += [Job(raster, scale, block, *settings) for block in blocks if block.tiles]
         if not jobs:
             _log.warning("%s lies outside the area, so none of it is read.", raster.name)
         return jobs
@@ -152,11 +170,12 @@ class Scene:
         touched = shapely.intersects(self.area, frames)
         return block._replace(tiles=[t for t, k in zip(block.tiles, touched, strict=True) if k])
 
-    def _passes(self, result: Callable[[Job], Found]) -> Iterator[Found]:
+    def _parts(self, result: Callable[[Job], Found], coarse: bool) -> Iterator[Found]:
         """Each block's settled objects, and then those on the seams between the blocks."""
-        for scale in dict.fromkeys(job.scale for job in self.jobs):
+        jobs = [job for job in self.jobs if bool(job.lengths[0]) == coarse]
+        for scale in dict.fromkeys(job.scale for job in jobs):
             seams, back = [], np.array([*[1 / scale] * 4, 1])
-            for job in self.jobs:
+            for job in jobs:
                 if job.scale == scale:
                     found = result(job)
                     settled = within(found.boxes, job.block.interior)
@@ -168,9 +187,12 @@ class Scene:
 
     def detections(self, result: Callable[[Job], Found]) -> Iterator[Detections]:
         """The objects in one part or more, given a way to get each job's result."""
-        parts = self._passes(result)
+        parts, nms_iou = self._parts(result, coarse=False), self.spec.nms_iou
         if len(self.options.scales) > 1 or not self.jobs:
-            parts = iter([suppress(concatenate(list(parts)), self.spec.nms_iou)])
+            parts = iter([suppress(concatenate(list(parts)), nms_iou)])
+        if self.spec.coarse:
+            large = suppress(concatenate(list(self._parts(result, coarse=True))), nms_iou)
+            parts = merge_passes(parts, large, nms_iou)
         for found in parts:
             kept = found.scores >= self.min_score
             if self.area is not None:

@@ -1,6 +1,6 @@
 """Each object once and whole, from tiles that saw it twice or in part."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from aslant.inference.tiling import Tile
 _EDGE = 4, 0.04  # pixels, plus a share of a box's length: nearer to an edge it may be cut
 _JITTER = 8, 0.1  # likewise: how far two tiles may differ on a centre
 _COVERED = 0.5  # of a piece, by the whole object that it is part of
+_INSIDE = 0.7  # likewise, of a box that is not known to be a piece
 _JOINED = 0.1  # of a piece, by another piece of its object
 _PARALLEL = np.cos(np.radians(20))
 
@@ -139,3 +140,19 @@ def merge(parts: Sequence[Found], nms_iou: float) -> Found:
     joined = joined.take(_without(joined, covering(joined, joined)[0]))
     kept = suppress(concatenate([whole.take(~whole.spare), joined]), nms_iou)
     return concatenate([kept, whole.take(whole.spare)])
+
+
+def merge_passes(parts: Iterable[Found], large: Found, nms_iou: float) -> Iterator[Found]:
+    """The parts of a first pass, and then the `large` objects of a coarse one, each object once.
+
+    The first pass sees only a stretch of a large object, and may take that for a whole one.
+    """
+    kept = np.ones(len(large.scores), bool)
+    for part in parts:
+        pairs = overlaps(part.boxes, large.boxes, part.labels, large.labels)
+        own, other = part.scores[pairs.first], large.scores[pairs.second]
+        same = pairs.iou > nms_iou
+        kept[pairs.second[same & (own > other)]] = False
+        inside = (pairs.cover > _INSIDE) & (other > own / 2)
+        yield part.take(_without(part, pairs.first[np.where(same, own <= other, inside)]))
+    yield large.take(kept)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from aslant.geometry.boxes import Floats, around, to_corners
+from aslant.geometry.boxes import Floats, to_corners
 from aslant.labels.copies import put, stored
 from aslant.labels.detections import Detections
 from aslant.labels.entries import Entry
@@ -45,7 +45,7 @@ class _File(Struct):
     annotations: list[_Annotation] = []
 
 
-def _corners(item: _Annotation, place: Place) -> Floats:
+def _outline(item: _Annotation, place: Place) -> Floats:
     rotation = (item.attributes or {}).get("rotation")
     box = place.numbers(item.bbox or [])
     if len(box) == 5 and not item.segmentation:
@@ -55,7 +55,7 @@ def _corners(item: _Annotation, place: Place) -> Floats:
         )
     if isinstance(item.segmentation, list) and any(item.segmentation) and not rotation:
         rings = item.segmentation if isinstance(item.segmentation[0], list) else [item.segmentation]
-        return around(np.vstack([place.points(ring) for ring in rings]))
+        return np.vstack([place.points(ring) for ring in rings])
     if len(box) != 4:
         raise place.error("it has neither a polygon nor a bbox of x, y, width and height.")
     if isinstance(item.segmentation, dict) and not item.iscrowd:
@@ -82,7 +82,7 @@ def read(path: Path) -> list[Entry]:
             )
         hard = bool(item.iscrowd or item.difficult)
         name = names[str(item.category_id)]
-        entries[str(item.image_id)].add(_corners(item, place), name, hard, item.score)
+        entries[str(item.image_id)].add(_outline(item, place), name, hard, item.score)
     return list(entries.values())
 
 

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from aslant.geometry.boxes import Floats, around, to_corners
+from aslant.geometry.boxes import Floats, to_corners
 from aslant.labels.entries import Entry
 from aslant.labels.folders import split_in
 from aslant.labels.rows import Place, on_line
@@ -15,9 +15,9 @@ from aslant.markup import line_of, read_xml
 ROOT = "annotations"
 
 
-def _corners(shape: Element, place: Place) -> Floats:
+def _outline(shape: Element, place: Place) -> Floats:
     if shape.tag == "polygon":
-        return around(place.points(re.split("[,;]", shape.get("points", "").strip("; "))))
+        return place.points(re.split("[,;]", shape.get("points", "").strip("; ")))
     angle = np.radians(place.numbers([shape.get("rotation", 0)]))
     if shape.tag == "box":
         start, end = place.points([shape.get(key) for key in ("xtl", "ytl", "xbr", "ybr")], 2)
@@ -47,7 +47,7 @@ def read(path: Path) -> list[Entry]:
                 place = on_line(path, line_of(shape))
                 flag = (shape.findtext("attribute[@name='difficult']") or "").strip().lower()
                 entry.add(
-                    _corners(shape, place), place.name(shape.get("label")), flag in ("true", "1")
+                    _outline(shape, place), place.name(shape.get("label")), flag in ("true", "1")
                 )
         entries.append(entry)
     return entries

@@ -26,6 +26,7 @@ class Sample:
     unlabelled: frozenset[str] = field(default_factory=frozenset)  # classes not looked for
     min_size: float = 0  # objects shorter than this, in pixels, were not looked for
     scale: float | None = None  # its source's own, in place of the model's
+    model_labelled: Detections | None = None  # for training alone; the difficult ones are in doubt
 
     @property
     def raster(self) -> Raster:
@@ -145,19 +146,23 @@ class Dataset:
         samples = (replace(x, objects=x.objects.relabel(classes, renamed)) for x in self)
         return Dataset(self.name, classes, tuple(samples))
 
+    def with_classes(self, classes: tuple[str, ...]) -> "Dataset":
+        """With just these classes, in this order. Those that it lacks count as unlabelled."""
+        dropped = {name: "" for name in self.classes if name not in classes}
+        lacking = set(classes) - set(self.classes or classes)
+        samples = (
+            replace(
+                x, objects=x.objects.relabel(classes, dropped), unlabelled=x.unlabelled | lacking
+            )
+            for x in self
+        )
+        return Dataset(self.name, classes, tuple(samples))
+
 
 def combine(sets: Sequence[Dataset]) -> Dataset:
     """Several sets as one. A class that a set does not have counts as unlabelled in its images."""
     classes = tuple(dict.fromkeys(name for data in sets for name in data.classes))
-    samples = [
-        replace(
-            sample,
-            objects=sample.objects.relabel(classes, {}),
-            unlabelled=sample.unlabelled | (set(classes) - set(data.classes or classes)),
-        )
-        for data in sets
-        for sample in data
-    ]
+    samples = [sample for data in sets for sample in data.with_classes(classes)]
     return Dataset(" + ".join(data.name for data in sets), classes, tuple(samples))
 
 

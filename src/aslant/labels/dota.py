@@ -43,7 +43,7 @@ def read(path: Path) -> list[Entry]:
         fields += words[:8]
         entry.names.append(known[ending][0])
         entry.difficult.append(known[ending][1])
-    entry.corners, entry.scores = list(number_table(path, lines, fields, 8)), [1.0] * len(lines)
+    entry.outlines, entry.scores = list(number_table(path, lines, fields, 8)), [1.0] * len(lines)
     return [entry]
 
 

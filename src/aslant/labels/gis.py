@@ -15,7 +15,7 @@ import numpy as np
 
 from aslant.errors import AslantError, few
 from aslant.files import replacing
-from aslant.geometry.boxes import Floats, around
+from aslant.geometry.boxes import Floats
 from aslant.imagery.georeference import WGS84, known_crs
 from aslant.imagery.raster import Raster
 from aslant.labels.dataset import image_stem
@@ -99,7 +99,7 @@ def read(layer: Layer, rasters: Sequence[Raster], class_field: str | None) -> li
             i = feature[part]
             place, hard = Place(layer.path, f"feature {i + 1}"), flags[i].lower() not in _FALSE
             name, score = place.name(text_of(names[i])), place.numbers([scores[i] or 1])[0]
-            entry.add(around(outlines[part]), name, hard, score)
+            entry.add(outlines[part], name, hard, score)
     return entries
 
 

@@ -11,7 +11,7 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 from msgspec import Struct
 
-from aslant.geometry.boxes import Floats, around, to_corners
+from aslant.geometry.boxes import Floats, to_corners
 from aslant.labels.copies import put, stored
 from aslant.labels.detections import Detections
 from aslant.labels.entries import Entry
@@ -42,11 +42,11 @@ class _Task(Struct):
     predictions: list[_Annotation | int] = []
 
 
-def _corners(region: _Region, place: Place) -> Floats:
+def _outline(region: _Region, place: Place) -> Floats:
     value = region.value
     size = place.numbers([region.original_width, region.original_height]) / 100
     if region.type.startswith("polygon"):
-        return around(place.points(value.get("points", [])) * size)
+        return place.points(value.get("points", [])) * size
     angle = np.radians(place.numbers([value.get("rotation", 0)])[0])
     if region.type.startswith("ellipse"):
         centre, radii = place.points([value.get(k) for k in ("x", "y", "radiusX", "radiusY")], 2)
@@ -82,7 +82,7 @@ def read(path: Path) -> list[Entry]:
         apart = {x.id: x.value.get("labels") for x in regions if x.type == "labels"}
         for index, region in enumerate((x for x in regions if x.type != "labels"), 1):
             place = Place(path, f"task {number}, region {index}")
-            corners = _corners(region, place)
+            corners = _outline(region, place)
             names = region.value.get(region.type) or apart.get(region.id) or [None]
             if not isinstance(names, list) or len(names) > 1:
                 raise place.error("it has several classes. Keep one.")

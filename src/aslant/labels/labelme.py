@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from aslant.geometry.boxes import Floats, around, upright
+from aslant.geometry.boxes import Floats, upright
 from aslant.labels.copies import put, stored
 from aslant.labels.dataset import image_stem
 from aslant.labels.detections import Detections
@@ -41,7 +41,7 @@ def _corners(shape: _Shape, place: Place) -> Floats:
         radius = np.hypot(*(rim - centre))
         return upright(*centre - radius, *centre + radius)
     if kind in ("polygon", "rectangle", "rotation", "oriented_rectangle", "quadrilateral"):
-        return around(place.points(shape.points))
+        return place.points(shape.points)
     raise place.error(f"a {kind} is not a rectangle, polygon or circle. Redraw or delete it.")
 
 

@@ -17,9 +17,11 @@ class Source(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
     level: Literal[1, 2, 3] = 1  # of HRSC2016's classes
     class_map: dict[str, str] = {}
     scale: Scale | None = None
+    symmetric: tuple[str, ...] = ()  # classes whose outlines are boxed along their mirror axis
 
     # What it labels
     area: str | None = None  # a polygon layer
     classes: tuple[str, ...] | None = None
     min_size: Annotated[float, Meta(ge=0, le=1e6)] = 0
     only_in: dict[str, Literal["present"] | tuple[str, ...]] = {}  # class: image patterns
+    not_with: dict[str, tuple[str, ...]] = {}  # class: those in whose images it was left out

@@ -62,6 +62,7 @@ def _with_coverage(sample: Sample, source: Source, classes: tuple[str, ...]) -> 
             names = objects.image, image_stem(objects.image)
             looked = any(fnmatchcase(x, pattern) for x in names for pattern in rule)
         unlabelled |= set() if looked else {name}
+    unlabelled |= {name for name, others in source.not_with.items() if {*others} & {*objects.names}}
     sample = replace(
         sample, unlabelled=frozenset(unlabelled), min_size=source.min_size, scale=source.scale
     )
@@ -85,13 +86,14 @@ class Collection:
         self._members = [item.splits for item in items]
         classes = classes_of([item.entry for item in items])
         area = read_polygons(source.area) if source.area else None
+        symmetric = {c for c in classes if source.class_map.get(c, c) in source.symmetric}
 
         samples = []
         for item, name in zip(items, _image_names(items), strict=True):
             raster = Raster(item.image, name, stated_gsd=item.entry.gsd) if item.image else None
             try:
                 _check_size(item, raster)
-                objects = item.entry.objects(classes, name, raster)
+                objects = item.entry.objects(classes, name, raster, symmetric)
             except AslantError as error:
                 if problems is None:
                     raise
@@ -107,7 +109,10 @@ class Collection:
 
         data = Dataset(layout.name, classes, tuple(samples))
         data = data.relabel(source.class_map) if source.class_map else data
-        if strangers := set(source.only_in) - set(data.classes):
+        named = {*source.symmetric, *source.only_in, *source.not_with}.union(
+            *source.not_with.values()
+        )
+        if strangers := named - set(data.classes):
             raise unknown(f"class of {path}:", min(strangers), data.classes)
         if declared := [name for name in source.classes or () if name not in data.classes]:
             classes = (*data.classes, *declared)  # looked for, and there are none

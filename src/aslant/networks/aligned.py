@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from aslant.networks.matching import IGNORED, Targets, take
-from aslant.networks.soft_iou import paired_iou
+from aslant.networks.soft_iou import paired_iou_where
 
 _WINDOW = 5  # cells a side, on each level
 _CELLS_AN_OBJECT = 8
@@ -65,7 +65,7 @@ def assign(
     )
     valid &= labels >= 0
 
-    overlap = paired_iou(take(boxes, flat).view(*index.shape, 5), objects)
+    overlap = paired_iou_where(valid, take(boxes, flat).view(*index.shape, 5), objects)
     slots = index * classes + labels.clamp(min=0)
     score = scores.flatten(1).gather(1, slots.flatten(1)).view_as(overlap)
     fitness = ((score + 1e-6).sqrt() * (overlap + 0.02) ** _OVERLAP_POWER).masked_fill(~valid, 0)

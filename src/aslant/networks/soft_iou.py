@@ -37,3 +37,11 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
     start, end = (x0 + (x1 - x0) * ((y - y0) / rise).clamp(0, 1) for y in (top, bottom))
     shared = (_mean_clamped(start, end, bw / 2) * (bottom - top)).sum(-1).clamp(min=0)
     return (shared / ((aw * ah + bw * bh)[..., 0] - shared).clamp(min=_TINY)).clamp(max=1)
+
+
+def paired_iou_where(wanted: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """`paired_iou`, and 0 where it is not wanted. A crowded image pads a batch with many such."""
+    if wanted.device.type != "cpu":  # there, picking them out would wait for the device
+        return paired_iou(a, b) * wanted
+    a, b = torch.broadcast_tensors(a, b)
+    return a.new_zeros(wanted.shape).masked_scatter(wanted, paired_iou(a[wanted], b[wanted]))

@@ -17,8 +17,10 @@ def save_tensors(tensors: dict[str, Tensor], description: str, path: Path) -> No
     write_bytes(path, safetensors.torch.save(plain, {METADATA_KEY: description}))
 
 
-def save_network(network: Network, path: Path) -> None:
-    save_tensors(network.state_dict(), network.spec.to_json(), path)
+def save_network(network: Network, path: Path, half: bool = False) -> None:
+    """`half` spares the vectors, which are small, and whose variances may not fit its range."""
+    tensors = {k: v.half() if half and v.ndim > 1 else v for k, v in network.state_dict().items()}
+    save_tensors(tensors, network.spec.to_json(), path)
 
 
 def load_network(path: Path) -> Network:

@@ -1,5 +1,7 @@
 """One training crop: a single affine warp of a scene, and its objects under the same warp."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
@@ -11,15 +13,27 @@ from aslant.imagery.resampling import GRID, Pixels
 from aslant.networks.matching import IGNORED
 from aslant.training.recipe import Recipe
 
+_TO_GREY = np.full((3, 3), 1 / 3)
+_SMALLEST = 10  # pixels
 _VISIBLE = 0.3  # an object with less of itself in the crop is neither taught nor background
 
 
-def random_view(centre: Floats, side: int, recipe: Recipe, rng: np.random.Generator) -> Floats:
+def random_zoom(size: float | None, side: int, recipe: Recipe, rng: np.random.Generator) -> float:
+    """A change of size that leaves an object of this diagonal visible, and within a crop."""
+    low, high = 1 / recipe.zoom, recipe.zoom
+    if size:
+        low, high = max(low, min(1, _SMALLEST / size)), min(high, max(1, side / size))
+    return float(low * (high / low) ** rng.random())
+
+
+def random_view(
+    centre: Floats, side: int, zoom: float, recipe: Recipe, rng: np.random.Generator
+) -> Floats:
     """A `(2, 3)` matrix from scene to crop, turned, mirrored and zoomed about `centre`."""
     angle = rng.uniform(-np.pi, np.pi) if rng.random() < recipe.rotate else 0.0
     cos, sin = np.cos(angle), np.sin(angle)
     mirror = rng.choice([-1, 1], 2) if recipe.flip else 1
-    linear = np.array([[cos, -sin], [sin, cos]]) * mirror * recipe.zoom ** rng.uniform(-1, 1)
+    linear = np.array([[cos, -sin], [sin, cos]]) * mirror * zoom
     return np.column_stack([linear, side / 2 - linear @ centre])
 
 
@@ -60,3 +74,32 @@ def recolour(pixels: Pixels, strength: float, rng: np.random.Generator) -> Pixel
     mix = (saturation * np.eye(bands) + (1 - saturation) / bands) * contrast
     matrix = np.column_stack([mix, np.full(bands, BLANK * (1 - contrast))]) * cast * brightness
     return np.atleast_3d(cv2.transform(pixels, matrix))
+
+
+def degrade(pixels: Pixels, rng: np.random.Generator) -> Pixels:
+    """Some of what other sensors and weather do: false colour, haze, blur, noise, compression."""
+    bands = pixels.shape[2]
+    levels = np.linspace(0, 1, 256)[:, None] ** (1.6 ** rng.uniform(-1, 1))
+    levels = levels ** (1.12 ** rng.uniform(-1, 1, bands))
+    if rng.random() < 0.3:
+        levels += rng.uniform(0, 0.5) * (
+            rng.uniform(0.6, 0.9) + rng.normal(0, 0.04, bands) - levels
+        )
+    elif rng.random() < 0.3:  # a stretch that clips
+        levels = (levels - rng.uniform(0, 0.15)) * rng.uniform(1.1, 1.7)
+    table = np.round(255 * levels.clip(0, 1)).astype(np.uint8)
+    image: Any = cv2.LUT(pixels, table[:, None])
+    if bands == 3 and (luck := rng.random()) < 0.25:
+        image = cv2.transform(image, np.eye(3)[rng.permutation(3)] if luck < 0.15 else _TO_GREY)
+    if (luck := rng.random()) < 0.5:
+        soft = cv2.GaussianBlur(image, (5, 5), rng.uniform(0.4, 1.2))
+        amount = 1 if luck < 0.3 else -rng.uniform(0.3, 1.5)  # below 0, it sharpens
+        image = cv2.addWeighted(image, 1 - amount, soft, amount, 0)
+    if rng.random() < 0.25:
+        noise = np.frombuffer(rng.bytes(image.size), np.uint8).reshape(image.shape)
+        strength = rng.uniform(0.02, 0.1)
+        image = cv2.addWeighted(image, 1, noise, strength, -127.5 * strength)
+    if bands in (1, 3) and rng.random() < 0.3:
+        options = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(30, 90))]
+        image = cv2.imdecode(cv2.imencode(".jpg", image, options)[1], cv2.IMREAD_UNCHANGED)
+    return np.atleast_3d(image)

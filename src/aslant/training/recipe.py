@@ -13,7 +13,7 @@ from aslant.files import read_text
 from aslant.labels.options import Source
 from aslant.presets import Settings
 from aslant.settings import check_keys, convert
-from aslant.spec import Architecture, Count, Overlap, Scale, Share, Side, Values
+from aslant.spec import Architecture, Count, Overlap, Scale, Share, Shrinking, Side, Values
 
 _Positive = Annotated[float, Meta(gt=0, le=1e9)]
 _Amount = Annotated[float, Meta(ge=0, le=1e9)]
@@ -40,20 +40,26 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # Data
     bands: tuple[Count, ...] | None = None
     values: Values = "auto"
+    classes: tuple[str, ...] | None = None
     class_map: dict[str, str] = {}
     sources: dict[str, Source] = {}
+    teacher: str | None = None
 
     # Crops
     scale: Scale | None = None
+    coarse: Shrinking | None = None
     crop: Side = 320
     batch: Count = 4
     near_object: Share = 0.85
     balance: Share = 0
+    favour: dict[str, _Positive] = {}
     mosaic: Share = 0
     rotate: Share = 0.75
     flip: bool = True
     zoom: Annotated[float, Meta(ge=1, le=8)] = 1.3
     colour: Share = 0.25
+    degrade: Share = 0
+    paste: Share = 0
     black_margin: Share = 0
     cache_gb: _Amount = 4
 
@@ -79,6 +85,7 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     checkpoint_seconds: _Amount = 90
 
     # Stored with the model
+    terms: str | None = None
     tile: Side = 640
     overlap: Overlap = 0.25
     int8: bool = False

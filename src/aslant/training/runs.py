@@ -7,17 +7,20 @@ from pathlib import Path
 import msgspec
 import torch
 
-from aslant.errors import AslantError
+from aslant.errors import AslantError, unknown
 from aslant.files import write_bytes
+from aslant.inference.detector import Detector
 from aslant.inference.openvino_runtime import onnx_detector
+from aslant.inference.torch_runtime import torch_detector
 from aslant.labels.dataset import Dataset
 from aslant.model_files import BEST, EXPORTED, locate, read_spec
 from aslant.networks.backbones.library import takes_one_size
 from aslant.networks.devices import pick_device
 from aslant.networks.network import Network
+from aslant.networks.transfer import take_weights
 from aslant.networks.weights import load_network
-from aslant.presets import PRESETS, Settings, preset
-from aslant.spec import Architecture, ModelSpec, Picked
+from aslant.presets import BUNDLED, FINE_TUNING, PRESETS, Settings, preset
+from aslant.spec import NO_TERMS, Architecture, Coarse, ModelSpec, Picked
 from aslant.training.export import export_onnx
 from aslant.training.learner import Learner
 from aslant.training.loop import Loop
@@ -25,7 +28,14 @@ from aslant.training.quantisation import quantise
 from aslant.training.recipe import Recipe, flatten, overlay, resolve
 from aslant.training.run_folder import RunFolder, RunState
 from aslant.training.sampling import Crops
-from aslant.training.survey import as_seen, choose_model_bands, choose_scale, learnt_resolutions
+from aslant.training.survey import (
+    as_seen,
+    choose_model_bands,
+    choose_scale,
+    learnt_resolutions,
+    outgrows,
+)
+from aslant.training.teaching import teach
 
 # These do not change what is learnt, so a run may resume with others.
 _FREE_ON_RESUME = {"device", "precision", "cache_gb", "checkpoint_seconds"}
@@ -44,24 +54,31 @@ def _digest(*sets: Dataset) -> str:
 
 def _parent_file(model: str) -> Path | None:
     """The weights that `model` names, if it is not a preset."""
-    if model in PRESETS or not (Path(model).exists() or Path(model).suffix):
+    if model in PRESETS:
         return None
+    if not (model in BUNDLED or Path(model).exists() or Path(model).suffix):
+        raise unknown("model", model, [*PRESETS, *BUNDLED])
     path = locate(model, exported=False)
     if path.suffix != ".safetensors":
         raise AslantError(f"{path} cannot be trained further. Give the .safetensors file.")
     return path
 
 
+def _inherited(parent: ModelSpec) -> Settings:
+    """The settings that a model's weights are trained further with."""
+    settings = PRESETS.get(parent.name, {}) | msgspec.to_builtins(parent.architecture)
+    settings |= FINE_TUNING.get(parent.architecture.backbone, {}) | {"tile": parent.tile}
+    return settings if parent.terms == NO_TERMS else settings | {"terms": parent.terms}
+
+
 def _new_state(model: str, changes: Settings, data: Dataset, digest: str) -> RunState:
-    if parent := _parent_file(model):
-        spec = read_spec(parent)
-        model = spec.name
-        base = PRESETS.get(model, {}) | msgspec.to_builtins(spec.architecture) | {"tile": spec.tile}
-    else:
-        base = preset(model)
+    parent = read_spec(path) if (path := _parent_file(model)) else None
+    model, base = (parent.name, _inherited(parent)) if parent else (model, preset(model))
     architecture, recipe = resolve(overlay(base, changes))
     settings = flatten(architecture, recipe)
-    settings["scale"] = recipe.scale or choose_scale(data, recipe.crop)
+    settings["scale"] = scale = recipe.scale or choose_scale(data, recipe.crop)
+    if parent and parent.coarse and outgrows(data, scale, recipe.crop):
+        settings.setdefault("coarse", parent.coarse.factor)
     if architecture.from_timm and takes_one_size(architecture.backbone):
         settings["tile"] = recipe.crop
     return RunState(model=model, settings=settings, data=digest)
@@ -92,6 +109,7 @@ def _spec(name: str, architecture: Architecture, recipe: Recipe, data: Dataset) 
         picked=Picked(recipe.bands, data[0].raster.header.roles) if recipe.bands else None,
         values=recipe.values,
         scale=recipe.scale,
+        coarse=Coarse(recipe.coarse, 3 * recipe.crop // 4) if recipe.coarse else None,
         gsd=learnt_resolutions(data, recipe.scale),
         tile=recipe.tile,
         overlap=recipe.overlap,
@@ -99,6 +117,7 @@ def _spec(name: str, architecture: Architecture, recipe: Recipe, data: Dataset) 
         min_score=0.5 if recipe.min_score is None else recipe.min_score,
         nms_iou=recipe.nms_iou,
         data=tuple(data.name.split(" + ")),
+        terms=recipe.terms or NO_TERMS,
     )
 
 
@@ -109,12 +128,16 @@ def _first_weights(spec: ModelSpec, model: str, recipe: Recipe) -> Network:
         if isinstance(source, str) and not spec.architecture.from_timm:
             raise AslantError("Only a timm backbone takes a pretrained file. Give it as --model.")
         return Network(spec, Path(source) if isinstance(source, str) else source)
-    network, parent = Network(spec), load_network(path)
-    own = network.state_dict()
-    weights = {k: v for k, v in parent.state_dict().items() if k in own and v.shape == own[k].shape}
-    network.load_state_dict(weights, strict=False)
-    _log.info("Took %d of %d tensors from %s.", len(weights), len(own), path)
+    network = Network(spec)
+    _log.info("Took %d of %d tensors from %s.", *take_weights(network, load_network(path)), model)
     return network
+
+
+def _teacher(model: str, device: torch.device, precision: str) -> Detector:
+    path = locate(model, exported=device.type == "cpu")
+    if path.suffix == ".onnx":
+        return onnx_detector(path, precision)
+    return torch_detector(load_network(path), device, precision)
 
 
 def _export(network: Network, crops: Crops, validation: Dataset, path: Path) -> None:
@@ -173,6 +196,8 @@ def run(
         if stored:
             learner.restore(folder.read_tensors())
         data, validation = (as_seen(part, spec, recipe) for part in sets)
+        if recipe.teacher and state.progress < 1:
+            data = teach(data, _teacher(recipe.teacher, device, recipe.precision))
         crops = Crops(data, recipe, spec.scale)
         crops.fill_cache()
         _log.info(

@@ -1,24 +1,26 @@
 """Batches of crops drawn from whole scenes, so that no data set needs cutting up first."""
 
 import logging
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from aslant.drawing import blank_outside
 from aslant.geometry.boxes import Flags, Floats, Ints
 from aslant.imagery.decoding import Window
 from aslant.imagery.raster import BLANK
-from aslant.imagery.resampling import GRID, Pixels, exact_scale, source_step
-from aslant.labels.dataset import Dataset, Sample
+from aslant.imagery.resampling import Pixels
+from aslant.labels.dataset import Dataset
 from aslant.networks.matching import BACKGROUND, Targets
 from aslant.progress import track
-from aslant.training.augmentation import in_view, random_view, recolour, warp_objects, warp_pixels
+from aslant.training.augmentation import degrade, random_view, random_zoom, recolour, warp_objects
+from aslant.training.pasting import Donors
+from aslant.training.patches import Patch, diagonals, given_objects, windows
 from aslant.training.recipe import Recipe
 
 _SMALL = 0.35  # of a crop: a diagonal that fits a quarter of a mosaic
+_LEAST_COARSE = 28  # pixels: the diagonal from which a crop of a coarse patch is placed on it
 _RAREST = 0.01  # of the objects: a rarer kind, which may be a slip, is favoured no further
 
 _log = logging.getLogger(__name__)
@@ -68,44 +70,17 @@ def _commonness(labels: Ints, sizes: Floats) -> Floats:
     return np.maximum(counts[kind.ravel()], _RAREST * len(labels))
 
 
-def _draw(summed_weights: Floats, rng: np.random.Generator) -> int:
-    return int(np.searchsorted(summed_weights, rng.random() * summed_weights[-1], "right"))
+class _Lottery:
+    """Draws one of the indices `members`, as often as `weights` has it."""
 
+    def __init__(self, weights: Floats, members: Ints) -> None:
+        self._members, self._sums = members, np.cumsum(weights[members])
 
-class _Patch:
-    """A labelled window of an image, in resampled pixels from its own corner."""
+    def __bool__(self) -> bool:
+        return bool(len(self._members))
 
-    def __init__(self, sample: Sample, window: Window, scale: float) -> None:
-        self.sample, self.window, self.scale = sample, window, exact_scale(scale)
-        self.size = np.maximum(1, np.round(np.multiply(window[2:], self.scale))).astype(int)
-        corners = (sample.objects.corners - window[:2]) * self.scale
-        near = ((corners.max(1) > 0) & (corners.min(1) < self.size)).all(1)
-        self.corners, self.labels = corners[near], sample.objects.labels[near]
-        self.labelled = np.array([c not in sample.unlabelled for c in sample.objects.classes])
-        self.cached: Pixels | None = None
-
-    def read(self, view: Window) -> Pixels:
-        left, top, width, height = view
-        if self.cached is not None:
-            return self.cached[top : top + height, left : left + width]
-        step = source_step(self.scale)
-        start = np.array([left, top]) * step // GRID
-        end = np.minimum(-(-np.array([left + width, top + height]) // GRID) * step, self.window[2:])
-        window = Window(*(start + self.window[:2]).tolist(), *(end - start).tolist())
-        pixels = self.sample.raster.read(window, self.scale)
-        if self.sample.area is not None:  # unlabelled ground is not shown, so it teaches nothing
-            pixels = blank_outside(pixels, self.sample.area, window)
-        return pixels[:height, :width]
-
-
-def _windows(sample: Sample) -> list[Window]:
-    """The whole image, or a window around each separate part of its labelled area."""
-    if sample.area is None:
-        return [sample.raster.whole]
-    parts: Any = getattr(sample.area, "geoms", [sample.area])
-    bounds = [np.reshape(part.bounds, (2, 2)) for part in parts if part.area >= 1]
-    corners = [(np.floor(a).astype(int), np.ceil(b).astype(int)) for a, b in bounds]
-    return [Window(*a.tolist(), *(b - a).tolist()) for a, b in corners]
+    def draw(self, rng: np.random.Generator) -> int:
+        return int(self._members[self._sums.searchsorted(rng.random() * self._sums[-1], "right")])
 
 
 class Crops(torch.utils.data.Dataset[Batch]):
@@ -113,22 +88,43 @@ class Crops(torch.utils.data.Dataset[Batch]):
 
     def __init__(self, data: Dataset, recipe: Recipe, scale: float) -> None:
         self.recipe = recipe
-        self.patches = [_Patch(x, window, x.scale or scale) for x in data for window in _windows(x)]
-        areas = np.array([patch.size.prod() for patch in self.patches], float)
+        self.patches = patches = [
+            Patch(x, window, (x.scale or scale) * factor, factor < 1)
+            for factor in filter(None, (1, recipe.coarse))
+            for x in data
+            for window in windows(x)
+        ]
+        areas = np.array([patch.size.prod() for patch in patches], float)
         self.per_epoch = max(1, round(np.maximum(areas / recipe.crop**2, 1).sum() / recipe.batch))
-        self._by_area = np.cumsum(areas)
-        counts = [len(patch.labels) for patch in self.patches]
-        corners = np.concatenate([patch.corners for patch in self.patches])
-        labels = np.concatenate([patch.labels for patch in self.patches])
-        self._owners, self._centres = np.repeat(np.arange(len(counts)), counts), corners.mean(1)
-        sizes = np.linalg.norm(corners[:, 0] - corners[:, 2], axis=1)
-        # Either divisor keeps a car park from crowding out all the scenes with a few objects.
-        crowding = np.sqrt(np.repeat(counts, counts)) ** (1 - recipe.balance)
-        weights = 1 / (crowding * _commonness(labels, sizes) ** recipe.balance)
-        small = sizes < _SMALL * recipe.crop
-        self._any, self._small = np.cumsum(weights), np.cumsum(weights * small)
-        self._mosaics = recipe.mosaic * np.average(small, weights=weights) if small.any() else 0
+        self._by_area = _Lottery(areas, np.arange(len(areas)))
         self._bytes = areas * len(data[0].raster.wanted)
+        self._donors = Donors([x for x in patches if not x.coarse]) if recipe.paste else None
+
+        owners, corners, labels = given_objects(patches)
+        sizes, sought = diagonals(corners), np.ones(len(labels), bool)
+        if recipe.coarse:  # each pass is shown the sizes that it suits
+            coarse = np.array([patch.coarse for patch in patches])[owners]
+            sought = np.where(coarse, sizes >= _LEAST_COARSE, sizes <= recipe.crop)
+        self._owners, self._labels, self._sizes = owners[sought], labels[sought], sizes[sought]
+        self._centres = corners[sought].mean(1)
+        # Either divisor keeps a car park from crowding out all the scenes with a few objects.
+        crowding = np.sqrt(np.bincount(self._owners)[self._owners]) ** (1 - recipe.balance)
+        weights = 1 / (crowding * _commonness(self._labels, self._sizes) ** recipe.balance)
+        weights *= np.array([recipe.favour.get(name, 1) for name in data.classes])[self._labels]
+        small = self._sizes < _SMALL * recipe.crop
+        self._any = _Lottery(weights, np.arange(len(weights)))
+        self._small = _Lottery(weights, np.flatnonzero(small))
+        self._mosaics = recipe.mosaic * np.average(small, weights=weights) if small.any() else 0
+        # A mosaic of images that label different things could teach little as background.
+        kinds = np.array([[*patch.labelled, patch.sample.min_size > 0] for patch in patches])
+        self._kinds = np.unique(kinds, axis=0, return_inverse=True)[1].ravel()
+        self._alike = [
+            (
+                _Lottery(weights, np.flatnonzero(small & (self._kinds[self._owners] == kind))),
+                _Lottery(areas, np.flatnonzero(self._kinds == kind)),
+            )
+            for kind in range(self._kinds.max() + 1)
+        ]
 
     def fill_cache(self) -> None:
         """Decode as many of the images as the recipe lets stay in memory."""
@@ -142,33 +138,39 @@ class Crops(torch.utils.data.Dataset[Batch]):
                 self._bytes.sum() / 1e9,
             )
 
-    def _view(self, side: int, objects: Floats, rng: np.random.Generator) -> Crop:
-        """A square of one image, most often near an object drawn by these summed weights."""
-        recipe = self.recipe
-        if rng.random() < recipe.near_object and len(objects):
-            index = _draw(objects, rng)
-            patch = self.patches[self._owners[index]]
-            centre = self._centres[index] + side * rng.uniform(-0.3, 0.3, 2)
+    def _view(
+        self, side: int, objects: _Lottery, patches: _Lottery, rng: np.random.Generator
+    ) -> Crop:
+        """A square of one image, most often near one of these objects."""
+        recipe, size = self.recipe, None
+        if rng.random() < recipe.near_object and objects:
+            index = objects.draw(rng)
+            patch, size = self.patches[self._owners[index]], self._sizes[index]
+            zoom = random_zoom(size, side, recipe, rng)
+            centre = self._centres[index] + side / zoom * rng.uniform(-0.3, 0.3, 2)
         else:
-            patch = self.patches[_draw(self._by_area, rng)]
+            patch, zoom = self.patches[patches.draw(rng)], random_zoom(None, side, recipe, rng)
             centre = patch.size * rng.random(2)
-        inset = np.minimum(0.35 * side, patch.size / 2)  # keeps most of the crop on the scene
-        matrix = random_view(np.clip(centre, inset, patch.size - inset), side, recipe, rng)
-        view = in_view(matrix, side, patch.size)
-        black = recipe.black_margin and rng.random() < recipe.black_margin
-        pixels = warp_pixels(patch.read(view), view, matrix, side, 0 if black else BLANK)
+        inset = np.minimum(0.35 * side / zoom, patch.size / 2)  # keeps most of it on the scene
+        matrix = random_view(np.clip(centre, inset, patch.size - inset), side, zoom, recipe, rng)
+        pixels = patch.warped(matrix, side, 0 if rng.random() < recipe.black_margin else BLANK)
+        boxes, labels = warp_objects(patch.corners, patch.labels, matrix, side)
+        if self._donors and size and rng.random() < recipe.paste:
+            row = self._donors.paste_row(pixels, boxes, self._labels[index], 0.9 * size * zoom, rng)
+            boxes, labels = np.concatenate([boxes, row[0]]), np.concatenate([labels, row[1]])
+        pixels = recolour(pixels, recipe.colour, rng)
+        if rng.random() < recipe.degrade:
+            pixels = degrade(pixels, rng)
         return Crop(
-            recolour(pixels, recipe.colour, rng),
-            *warp_objects(patch.corners, patch.labels, matrix, side),
-            patch.labelled,
-            patch.sample.min_size * patch.scale * float(np.hypot(*matrix[0, :2])),
+            pixels, boxes, labels, patch.labelled, patch.sample.min_size * patch.scale * zoom
         )
 
     def _crop(self, rng: np.random.Generator) -> Crop:
         side = self.recipe.crop
-        if self._mosaics and rng.random() < self._mosaics:
-            return mosaic([self._view(side // 2, self._small, rng) for _ in range(4)])
-        return self._view(side, self._any, rng)
+        if rng.random() < self._mosaics:
+            alike = self._alike[self._kinds[self._owners[self._small.draw(rng)]]]
+            return mosaic([self._view(side // 2, *alike, rng) for _ in range(4)])
+        return self._view(side, self._any, self._by_area, rng)
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng([self.recipe.seed, step])

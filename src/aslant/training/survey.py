@@ -26,6 +26,12 @@ def choose_scale(data: Dataset, crop: int) -> float:
     return max(0.05, round(20 * float(max(fits, visible))) / 20)
 
 
+def outgrows(data: Dataset, scale: float, crop: int) -> bool:
+    """Whether over one object in twenty is longer than a crop, and so needs a coarse pass."""
+    lengths = np.concatenate([x.objects.boxes[:, 2] * (x.scale or scale) for x in data])
+    return bool(np.mean(lengths > crop) > 0.05)
+
+
 def choose_model_bands(data: Dataset, given: Sequence[int] | None) -> tuple[str, ...]:
     """Three bands are taken for colours and one for grey; any other count goes by number."""
     if given:

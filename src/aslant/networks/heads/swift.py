@@ -1,6 +1,7 @@
 """Swift's head: one box and its scores for each cell, with no anchors."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,7 @@ from aslant.networks.backbones.swift import plain_unit
 from aslant.networks.coders import ShapeCoder
 from aslant.networks.heads.anchors import anchor_grid
 from aslant.networks.matching import Targets, take
-from aslant.networks.soft_iou import paired_iou
+from aslant.networks.soft_iou import paired_iou_where
 from aslant.spec import Architecture
 
 _STRIDES = (8, 16, 32)
@@ -35,6 +36,18 @@ class SwiftHead(nn.Module):
             output.bias = nn.Parameter(torch.tensor(bias))
             hidden = (plain_unit(width, width) for _ in range(architecture.tower_depth))
             self.towers.append(nn.Sequential(*hidden, output))
+
+    def output_tensors(self) -> list[str]:
+        """The names of the weights and biases that have a row for each of `output_rows`."""
+        layers = [
+            name for name, x in self.named_modules() if getattr(x, "kernel_size", 0) == (1, 1)
+        ]
+        return [f"{layer}.{kind}" for layer in layers for kind in ("weight", "bias")]
+
+    @staticmethod
+    def output_rows(classes: Sequence[str]) -> dict[int | str, int]:
+        """Where each number of a box, and each class, is in an output."""
+        return {key: row for row, key in enumerate([*range(_NUMBERS), *classes])}
 
     def _outputs(self, levels: list[Tensor]) -> tuple[Tensor, Tensor]:
         """The cells as squares `(1, 5, K)`, and their values `(B, 7 + C, K)`.
@@ -61,7 +74,7 @@ class SwiftHead(nn.Module):
         # A cell's score learns how good its box is.
         surprise = F.binary_cross_entropy_with_logits(logits, found.scores, reduction="none")
         cells, deltas = take(cells, found.cells), take(deltas, found.cells)
-        overlap = paired_iou(_CODER.decode(cells, deltas), found.boxes)
+        overlap = paired_iou_where(found.weights > 0, _CODER.decode(cells, deltas), found.boxes)
         # The overlap has no slope where thin boxes miss each other; the distance always has.
         distance = F.smooth_l1_loss(
             deltas, _CODER.encode(cells, found.boxes), reduction="none", beta=0.1
