@@ -15,14 +15,18 @@ PARTS = (
     "scale",
     "stability",
     "labels",
+    "start_up",
     "training",
+    "gpu",
+    "large_sets",
+    "fine_tuning",
     "peer_training",
 )
-ON_REQUEST = ("peer_training",)
+ON_REQUEST = PARTS[-4:]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(
-    "parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all but the last"
+    "parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all but the last four"
 )
 parser.add_argument(
     "--data", type=Path, default=Path("../shared/data"), help="the public data sets"
@@ -31,6 +35,7 @@ parser.add_argument("--model", type=Path, help="a run folder, trained on hrsc")
 parser.add_argument("--peer", type=Path, help="the Python of an environment with the peers")
 parser.add_argument("--set", default="hrsc", help="the data set for peer_training")
 parser.add_argument("--minutes", type=float, default=12, help="for peer_training")
+parser.add_argument("--device", default="cuda", help="for gpu; cpu only tries it out")
 parser.add_argument("--work", type=Path, help="where to keep generated inputs between runs")
 arguments = parser.parse_args()
 if strangers := set(arguments.parts) - set(PARTS):
@@ -47,6 +52,7 @@ with tempfile.TemporaryDirectory() as scratch:
         work.resolve(),
         arguments.set,
         arguments.minutes,
+        arguments.device,
     )
     for part in arguments.parts or [name for name in PARTS if name not in ON_REQUEST]:
         module = importlib.import_module(f"benchmarks.{part}")

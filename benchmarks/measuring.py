@@ -16,6 +16,7 @@ class Setting(NamedTuple):
     work: Path
     dataset: str
     minutes: float
+    device: str
 
     def has(self, name):
         return bool(getattr(self, name)) and getattr(self, name).exists()

@@ -5,6 +5,7 @@ import os
 import statistics
 import sys
 import time
+from itertools import pairwise, product
 from pathlib import Path
 
 
@@ -94,6 +95,36 @@ def train(work, side, minutes, images):
     photos(folder, images, side, f"{work}/peer.csv", least=0.01)
 
 
+def rates(data, image, side, batch, seconds, device):
+    """Megapixels a second in training, and over a scene's tiles."""
+    import cv2
+    from ultralytics import YOLO
+
+    side, batch, seconds, ends = int(side), int(batch), float(seconds), []
+
+    def note(trainer):
+        ends.append(time.perf_counter())
+        trainer.stop = len(ends) > 4 and ends[-1] - ends[3] > seconds
+
+    model = YOLO("yolo11n-obb.yaml")
+    model.add_callback("on_train_batch_end", note)
+    options = {"cache": "ram", "pretrained": False, "plots": False, "val": False, "epochs": 10_000}
+    model.train(data=data, imgsz=side, batch=batch, device=device, project=Path.cwd(), **options)
+    # The median leaves out its pauses between epochs, which are short here.
+    training = batch * side**2 / statistics.median(b - a for a, b in pairwise(ends[3:]))
+
+    scene, step, times = cv2.imread(image), side * 7 // 8, []
+    places = (range(0, length - side // 8, step) for length in scene.shape[:2])
+    tiles = [scene[y : y + side, x : x + side] for y, x in product(*places)]
+    options = {"imgsz": side, "half": device != "cpu", "device": device, "verbose": False}
+    for _ in range(3):
+        start = time.perf_counter()
+        for i in range(0, len(tiles), batch):
+            model.predict(tiles[i : i + batch], conf=0.9, **options)
+        times.append(time.perf_counter() - start)
+    print([training / 1e6, scene[..., 0].size / 1e6 / min(times)])
+
+
 if __name__ == "__main__":
     jobs = {
         "export": export,
@@ -101,5 +132,6 @@ if __name__ == "__main__":
         "photos": photos,
         "scene": scene,
         "train": train,
+        "rates": rates,
     }
     jobs[sys.argv[1]](*sys.argv[2:])

@@ -1,3 +1,6 @@
+import contextlib
+from unittest.mock import patch
+
 import cv2
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from aslant.imagery.raster import Raster
 from aslant.labels.dataset import Sample
 from aslant.networks.matching import IGNORED
 from aslant.training.augmentation import degrade, in_view, random_view, warp_objects, warp_pixels
+from aslant.training.decoded import decoded
 from aslant.training.recipe import Recipe
 from aslant.training.sampling import Crops
 from aslant.training.survey import choose_scale
@@ -49,16 +53,33 @@ def test_pixels_and_labels_move_together(seed):
     assert centre == pytest.approx(transform(np.array([35_020, 145]), matrix), abs=0.05)
 
 
-def test_a_batch_depends_on_the_seed_and_step_alone(scenes):
+@pytest.mark.parametrize("scale", [0.7, 0.3, 1])
+def test_a_batch_depends_on_the_seed_and_step_alone(scenes, tmp_path, scale):
     data = aslant.read_dataset(scenes, "train")
-    cached, uncached, other = (
-        Crops(data, Recipe(crop=64, **changes), 0.7)
-        for changes in ({}, {"cache_gb": 0}, {"seed": 1})
-    )
-    cached.fill_cache()
-    torch.testing.assert_close(cached[5], uncached[5])
-    assert not torch.equal(cached[5].pixels, cached[6].pixels)
-    assert not torch.equal(cached[5].pixels, other[5].pixels)
+    crops = Crops(data, Recipe(crop=64), scale)
+    direct = crops[5]
+    for budget in (0, 1e9):
+        with decoded(crops.patches, budget, tmp_path / "decoded"):
+            torch.testing.assert_close(crops[5], direct)
+    assert not torch.equal(crops[6].pixels, direct.pixels)
+    assert not torch.equal(Crops(data, Recipe(crop=64, seed=1), scale)[5].pixels, direct.pixels)
+    assert torch.equal(Crops(data, Recipe(crop=64), scale, (1, 2))[5].pixels, direct.pixels[1::2])
+
+
+def test_images_beyond_the_budget_are_decoded_once_and_wait_on_disk(scenes, tmp_path):
+    crops, folder = Crops(aslant.read_dataset(scenes, "train"), Recipe(crop=64), 1), tmp_path / "d"
+    each = 128 * 128 * 3
+    with contextlib.suppress(KeyboardInterrupt), decoded(crops.patches, 1.5 * each, folder):
+        assert sum(isinstance(x.decoded, np.ndarray) for x in crops.patches) == 1
+        raise KeyboardInterrupt
+    assert [path.stat().st_size for path in folder.iterdir()] == [each] * 3
+    with (
+        patch.object(Raster, "strips", autospec=True, side_effect=Raster.strips) as reads,
+        decoded(crops.patches, 1.5 * each, folder),
+    ):
+        assert all(crops[step].pixels.any() for step in range(20))
+    assert reads.call_count == 1
+    assert not folder.exists()
 
 
 @pytest.mark.parametrize(
@@ -79,8 +100,8 @@ def painted(label, length, **coverage):
     return Sample(found, **coverage)
 
 
-def drawn(samples, **settings):
-    recipe = Recipe(crop=128, batch=200, near_object=1, colour=0, **settings)
+def drawn(samples, batch=200, **settings):
+    recipe = Recipe(crop=128, batch=batch, near_object=1, colour=0, **settings)
     return Crops(aslant.Dataset("", ("a", "b"), tuple(samples)), recipe, 1)[0]
 
 
@@ -103,7 +124,7 @@ def test_a_mosaic_is_of_images_that_label_the_same_things():
 
 
 def test_a_favoured_class_is_drawn_more_often():
-    labels = drawn([painted(0, 20), painted(1, 20)], favour={"b": 3}).targets.labels
+    labels = drawn([painted(0, 20), painted(1, 20)], 800, favour={"b": 3}).targets.labels
     assert labels.float().mean() == pytest.approx(0.75, abs=0.07)
 
 
@@ -145,7 +166,7 @@ def test_degrading_changes_the_look_and_moves_nothing(bands):
 
 @pytest.mark.parametrize(("balance", "share"), [(0, 0.1), (0.5, 0.25), (1, 0.5)])
 def test_balance_favours_the_rare_class(balance, share):
-    labels = drawn([painted(0, 20)] * 9 + [painted(1, 20)], balance=balance).targets.labels
+    labels = drawn([painted(0, 20)] * 9 + [painted(1, 20)], 800, balance=balance).targets.labels
     assert labels.float().mean() == pytest.approx(share, abs=0.07)
 
 

@@ -276,18 +276,3 @@ def test_other_timm_backbones(backbone):
         (8, side, side) for side in (24, 12, 6, 3)
     ]
     assert_learns_something_finite(network, batch)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-@pytest.mark.parametrize("preset", ["swift-n", "mihe-t", "skynet-r18", "retinanet-r18"])
-def test_cuda_predicts_what_the_cpu_does_and_trains(preset, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    network, recipe = build(preset)
-    batch, cuda = rendered(2, 128)[0], torch.device("cuda")
-    enliven(network)
-    on_cpu, on_cuda = (
-        [x[0] for x in torch_detector(network, device, "fp32").runtime(batch.pixels.numpy())]
-        for device in (CPU, cuda)
-    )
-    assert share_matched(on_cpu, on_cuda, 0.05, 1e-3) > 0.95
-    assert np.isfinite(Learner(build(preset)[0], recipe, cuda).step(batch, 0, 0)["gradient"])

@@ -24,6 +24,7 @@ from aslant.model_files import read_spec
 from aslant.training import loop, runs
 from aslant.training.learner import Learner, rate_factor
 from aslant.training.muon import orthogonalise
+from aslant.training.planning import check_same
 from aslant.training.recipe import Recipe, overlay, resolve
 from aslant.training.run_folder import RunFolder, RunState
 from aslant.training.sampling import Crops
@@ -240,6 +241,6 @@ def test_a_time_budget_may_be_spelt_another_way_on_resume(tmp_path):
     def state(time):
         return RunState(model="swift-n", settings={"time": time}, data="")
 
-    runs._check_same(state("1h"), state("60m"), {"time"}, tmp_path)
+    check_same(state("1h"), state("60m"), {"time"}, tmp_path)
     with pytest.raises(AslantError, match="time = '1h', not '61m'"):
-        runs._check_same(state("1h"), state("61m"), {"time"}, tmp_path)
+        check_same(state("1h"), state("61m"), {"time"}, tmp_path)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from aslant.api.models import export, info, load, train
     from aslant.api.predicting import predict
     from aslant.api.scoring import compare, evaluate
+    from aslant.api.studying import study
     from aslant.evaluation.precision import Scores
     from aslant.geometry.overlap import iou, nms
     from aslant.inference.detector import Detector
@@ -37,6 +38,7 @@ __all__ = [
     "predict",
     "read_dataset",
     "read_predictions",
+    "study",
     "train",
     "write",
 ]
@@ -47,6 +49,7 @@ _MODULES = {
     "api.models": ("export", "info", "load", "train"),
     "api.predicting": ("predict",),
     "api.scoring": ("compare", "evaluate"),
+    "api.studying": ("study",),
     "evaluation.precision": ("Scores",),
     "geometry.overlap": ("iou", "nms"),
     "inference.detector": ("Detector",),

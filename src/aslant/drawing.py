@@ -1,6 +1,7 @@
 """Boxes on pixels."""
 
 import colorsys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ import numpy as np
 from aslant.errors import AslantError
 from aslant.files import write_bytes
 from aslant.geometry.boxes import Floats, Ints
-from aslant.imagery.decoding import Window
 from aslant.imagery.raster import BLANK
 from aslant.imagery.resampling import Pixels
 
@@ -50,14 +50,13 @@ def draw(pixels: Pixels, corners: Floats, labels: Ints, captions: list[str]) -> 
     return canvas
 
 
-def blank_outside(pixels: Pixels, area: Any, window: Window) -> Pixels:
+def blank_outside(pixels: Pixels, area: Any, window: Sequence[float]) -> Pixels:
     """A window's pixels, at any scale, with no data outside a Shapely shape in image pixels."""
     import rasterio.features
 
     height, width, _ = pixels.shape
-    frame = rasterio.Affine(
-        window.width / width, 0, window.left, 0, window.height / height, window.top
-    )
+    left, top, across, down = window
+    frame = rasterio.Affine(across / width, 0, left, 0, down / height, top)
     outside = rasterio.features.geometry_mask([area], (height, width), frame) if area.area else True
     return np.where(np.atleast_3d(outside), np.uint8(BLANK), pixels)
 

@@ -108,6 +108,7 @@ class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     bands: Annotated[tuple[str, ...], Meta(min_length=1, max_length=64)] = ("red", "green", "blue")
     picked: Picked | None = None
     values: Values = "auto"  # what its deep training images held
+    clip_sigmas: float | None = None  # pixels are held within this many deviations of the mean
     scale: Scale = 1.0  # imagery is resampled by this before the network sees it
     coarse: Coarse | None = None
     gsd: tuple[float, float] | None = None  # metres a pixel that it knows at that scale, if stated

@@ -34,7 +34,7 @@ def _mirrored(*half: float) -> Floats:
 
 def _disc(radius: float) -> Floats:
     turns = np.linspace(0, 2 * np.pi, 40)
-    return radius * np.column_stack([np.cos(turns), np.sin(turns)])
+    return np.column_stack([radius * np.cos(turns), radius * np.sin(turns)])
 
 
 _GLASS, _WHITE = (38, 44, 52), (238, 238, 234)
@@ -122,7 +122,7 @@ def _marina(painter: _Painter, rng: np.random.Generator) -> None:
     for y in (-330, -170, -10):
         painter.ground(-540, y - 4, -270, y + 4, (176, 168, 150))
         for side in (-1, 1):
-            for x in np.arange(-528, -290, 19)[rng.random(13) < 0.8]:
+            for x in (x for x in range(-528, -290, 19) if rng.random() < 0.8):
                 length, angle = rng.uniform(32, 46), side * np.pi / 2 + rng.normal(0, 0.03)
                 box = x, y + side * (length / 2 + 6), length, length / 3, angle
                 painter.add("ship", box, _WHITE, 1)
@@ -133,7 +133,7 @@ def _marina(painter: _Painter, rng: np.random.Generator) -> None:
 def _car_park(painter: _Painter, rng: np.random.Generator) -> None:
     painter.ground(-230, -360, 60, -70, (104, 104, 106))
     for y in (-325, -300, -235, -210, -145, -120):
-        for x in np.arange(-210, 45, 13):
+        for x in range(-210, 45, 13):
             painter.ground(x - 6.8, y - 12, x - 6.2, y + 12, (190, 190, 186))
             if rng.random() < 0.6:
                 angle = rng.choice([-1, 1]) * np.pi / 2 + rng.normal(0, 0.03)

@@ -12,11 +12,9 @@ from aslant.labels.cutting import cut_tiles
 from aslant.labels.dataset import Dataset
 from aslant.labels.detections import Detections
 from aslant.labels.options import Source
-from aslant.labels.reading import Collection
+from aslant.labels.reading import SPLITS, Collection
 from aslant.labels.writing import FOLDER_FORMATS, output_format, write_splits
 from aslant.settings import convert as convert_settings
-
-_SPLITS = ("train", "val", "test")
 
 _log = logging.getLogger(__name__)
 
@@ -55,7 +53,7 @@ def _splits(
     if pooled or not collection.splits:
         return {None: collection.get(None)}
     # Lists such as trainval and test_inshore repeat the images of others.
-    usual = [name for name in _SPLITS if name in collection.splits]
+    usual = [name for name in SPLITS if name in collection.splits]
     splits: dict[str | None, Dataset] = {name: collection.own_split(name) for name in usual}
     for name in sorted(set(collection.splits) - set(usual)):
         written = {id(sample) for part in splits.values() for sample in part}
@@ -93,7 +91,7 @@ def convert(
         raise AslantError(f"Tiles need a format that keeps images: {', '.join(FOLDER_FORMATS)}.")
     splits = _splits(data, source, pooled=bool(split) or format == "html")
     if split:
-        parts = zip(_SPLITS, splits[None].split(split, seed), strict=False)
+        parts = zip(SPLITS, splits[None].split(split, seed), strict=False)
         splits = {name: part for name, part in parts if len(part)}
     samples = [sample for part in splits.values() for sample in part]
     if any(x.unlabelled or x.min_size or (x.area is not None and not tile) for x in samples):

@@ -26,7 +26,7 @@ _DOTA_CLASSES = 15
 _TRAIN_EXTRA = ("torch", "torchvision", "timm", "onnxscript", "matplotlib")
 
 
-def _require_torch(purpose: str) -> None:
+def require_torch(purpose: str) -> None:
     if not all(map(find_spec, _TRAIN_EXTRA)):
         raise AslantError(
             f"{purpose} needs the train extra. In Aslant's folder, run: pip install '.[train]'"
@@ -36,7 +36,7 @@ def _require_torch(purpose: str) -> None:
 def load(
     model: PathLike | None = None, *, device: str = "cpu", precision: str = "auto"
 ) -> Detector:
-    """Open a bundled model, by default "aerial", or a run folder, an .onnx file or a .safetensors file.
+    """Open a bundled model, a run folder, an .onnx or a .safetensors file; by default "aerial".
 
     ONNX runs in OpenVINO on the CPU, and safetensors in torch on `device`; of a run folder's
     files, the one that suits the device is used. `precision` is "fp32", "bf16", or "auto" for
@@ -49,7 +49,7 @@ def load(
         if device != "cpu":
             raise AslantError(f"{path} runs on the CPU. For {device}, give a .safetensors file.")
         return onnx_detector(path, precision)
-    _require_torch(f"Running {path}")
+    require_torch(f"Running {path}")
     from aslant.inference.torch_runtime import torch_detector
     from aslant.networks.devices import pick_device
     from aslant.networks.weights import load_network
@@ -70,7 +70,7 @@ def _training_parts(
             parts.append((whole, validation) if validation else whole.hold_out())
         else:
             collection = Collection(data, recipe.source(Path(data), **source))
-            parts.append((collection.get("train"), validation or collection.get("val")))
+            parts.append((collection.joined(recipe.train_on), validation or collection.get("val")))
     training = combine([part for part, _ in parts])
     held_out = validation or combine([part for _, part in parts])
     if strangers := {*(recipe.classes or ()), *recipe.favour} - {*training.classes}:
@@ -98,7 +98,7 @@ def train(
     `read_dataset`'s keywords. Without `validation`, each set's own "val" split is used.
     """
     started = time.monotonic()
-    _require_torch("Training")
+    require_torch("Training")
     changes = overlay(read_recipe(Path(recipe)) if recipe else {}, settings)
     sets: Any = data if isinstance(data, list | tuple) else [data]
     if not sets:
@@ -129,7 +129,7 @@ def export(
         raise AslantError(f"The output {output} is the model itself. Give another name.")
     if int8 != (calibrate is not None):
         raise AslantError("--int8 and --calibrate DATA go together. Give both or neither.")
-    _require_torch("Exporting")
+    require_torch("Exporting")
     from aslant.networks.weights import load_network, save_network
     from aslant.training.export import export_onnx
     from aslant.training.quantisation import quantise
@@ -160,7 +160,7 @@ def info(model: PathLike) -> dict[str, Any]:
     if not is_preset and (path := locate(model, exported=True)).suffix == ".onnx":
         runtime = OpenVinoRuntime(path, cached=False)
         return {**msgspec.to_builtins(runtime.spec), **runtime.parameter_counts()}
-    _require_torch(f"Counting the parameters of {model}")
+    require_torch(f"Counting the parameters of {model}")
     from aslant.networks.network import Network
     from aslant.networks.weights import load_network
 

@@ -15,6 +15,7 @@ from aslant.cli.evaluate import evaluate
 from aslant.cli.export import export
 from aslant.cli.info import info
 from aslant.cli.predict import predict
+from aslant.cli.study import study
 from aslant.cli.train import train
 
 _USER_ERROR, _INTERRUPTED = 2, 130
@@ -27,7 +28,7 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
-for _command in (demo, predict, train, evaluate, export, check, convert, info):
+for _command in (demo, predict, train, evaluate, study, export, check, convert, info):
     app.command(_command)
 
 

@@ -1,5 +1,6 @@
 """Options and output that several subcommands share."""
 
+import tomllib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from aslant.errors import AslantError
 _T = TypeVar("_T")
 
 Output = Annotated[Path, Parameter(name=["--output", "-o"])]
+Assignments = Annotated[list[str] | None, Parameter(name="--set")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 
 
@@ -30,6 +32,25 @@ def assigned(texts: Sequence[str] | None, flag: str) -> dict[str, str]:
     if bad := next((text for text in texts or () if "=" not in text), None):
         raise AslantError(f"{flag} takes two things joined by '=', not {bad!r}.")
     return {key.strip(): value.strip() for key, value in (x.split("=", 1) for x in texts or ())}
+
+
+def _value(text: str) -> Any:
+    """A TOML value, which here needs no quotes or brackets."""
+    try:
+        return tomllib.loads(f"v = {text.lower() if text in ('True', 'False') else text}")["v"]
+    except tomllib.TOMLDecodeError:
+        if "," in text or text.startswith("["):
+            return [_value(part.strip()) for part in text.strip("[]()").split(",")]
+        return text
+
+
+def assigned_settings(texts: Sequence[str] | None) -> dict[str, Any]:
+    """The training settings of `--set`."""
+    from aslant.training.recipe import resolve
+
+    settings = {k.replace("-", "_"): _value(v) for k, v in assigned(texts, "--set").items()}
+    resolve(settings)  # keeps `--set output=...` and the like from reaching a call
+    return settings
 
 
 @Parameter(name="*", group=Group("Reading labels"))

@@ -28,7 +28,8 @@ def predict(
         images: Image files, folders of them, or URLs.
         model: aerial (the default), sar-ships, a run folder, an .onnx file or a .safetensors file.
         output: A .gpkg, .geojson, .fgb, .shp, .csv or .html file, or a folder with --format.
-        format: dota, dota-labels, yolo, coco, labelme or label-studio, for a folder.
+        format: dota, dota-labels, yolo, coco, labelme or label-studio, for a folder. With
+            dota, an output that ends in .zip is an archive for DOTA's server.
         min_score: By default the model's own threshold, or 0.01 for dota.
         classes: Only these, separated by commas.
         within: A polygon layer; only that ground is read.

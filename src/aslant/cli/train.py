@@ -1,22 +1,8 @@
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any
-
-from cyclopts import Parameter
 
 import aslant
-from aslant.cli.options import READING, Output, Reading, assigned, listed
+from aslant.cli.options import READING, Assignments, Output, Reading, assigned_settings, listed
 from aslant.presets import DEFAULT_PRESET
-
-
-def _value(text: str) -> Any:
-    """A TOML value, which here needs no quotes or brackets."""
-    try:
-        return tomllib.loads(f"v = {text.lower() if text in ('True', 'False') else text}")["v"]
-    except tomllib.TOMLDecodeError:
-        if "," in text or text.startswith("["):
-            return [_value(part.strip()) for part in text.strip("[]()").split(",")]
-        return text
 
 
 def train(
@@ -28,8 +14,9 @@ def train(
     scale: float | None = None,
     bands: str | None = None,
     recipe: Path | None = None,
-    assignments: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    assignments: Assignments = None,
     device: str | None = None,
+    devices: int | None = None,
     resume: bool = False,
     reading: Reading = READING,
 ) -> None:
@@ -47,15 +34,14 @@ def train(
         recipe: A TOML file of settings.
         assignments: One setting as key=value; may be repeated.
         device: cpu, cuda, cuda:N or mps. By default, an accelerator if there is one.
+        devices: Share each batch among this many GPUs of this machine, or CPU processes.
         resume: Continue the run in the output folder, if there is one.
     """
-    from aslant.training.recipe import overlay, resolve
+    from aslant.training.recipe import overlay
 
-    pairs = assigned(assignments, "--set")
-    flags = {"time": time, "epochs": epochs, "scale": scale, "device": device}
-    settings = {key.replace("-", "_"): _value(text) for key, text in pairs.items()}
-    settings = overlay(settings, flags | {"bands": listed(bands, int, "--bands")})
-    resolve(settings)  # keeps `--set model=...` and the like from reaching the call below
+    flags = {"time": time, "epochs": epochs, "scale": scale, "device": device, "devices": devices}
+    flags_given = flags | {"bands": listed(bands, int, "--bands")}
+    settings = overlay(assigned_settings(assignments), flags_given)
     source = reading.keywords()
     print(
         aslant.train(data, model, output, recipe=recipe, source=source, resume=resume, **settings)

@@ -48,6 +48,7 @@ class Raster:
     bands: Sequence[int] | None = None  # the image's own that stand for them, counted from 1
     values: Values = "auto"
     stated_gsd: float | None = field(default=None)  # metres a pixel, whatever the file says
+    clip_sigmas: float | None = None  # deviations from each band's mean, beyond which it is cut
 
     def __post_init__(self) -> None:
         if isinstance(self.source, np.ndarray):
@@ -199,11 +200,34 @@ class Raster:
         stated = self.header.decibels and self.values == "auto"
         return Stretch.measure(samples, "decibels" if stated else self.values)
 
-    def _as_bytes(self, image: Decoder, window: Window) -> Pixels:
+    @cached_property
+    def limits(self) -> tuple[Pixels, Pixels] | None:
+        """Each chosen band's lowest and highest byte under `clip_sigmas`."""
+        if self.clip_sigmas is None:
+            return None
+        self.stretch  # noqa: B018 - measured first, so that the image is not open twice
+        with decoder(self.source, self.header) as image:
+            parts = [self._stretched(image, x) for x in self._sample_windows(_SAMPLE_GRID)]
+        samples = np.concatenate(
+            [np.vstack(list(x)) if void is None else x[~void] for x, void in parts]
+        )
+        if not len(samples):
+            return None
+        reach = self.clip_sigmas * samples.std(0) * [[-1], [1]]
+        low, high = (samples.mean(0) + reach).round().clip(0, 255).astype(np.uint8)
+        return low, high
+
+    def _stretched(self, image: Decoder, window: Window) -> tuple[Pixels, NDArray[np.bool_] | None]:
         pixels, void = self._raw(image, window)
         if self.stretch is not None:
             planes = np.moveaxis(pixels, -1, 0)
             pixels = np.dstack([self.stretch.apply(x, i) for i, x in enumerate(planes)])
+        return pixels, void
+
+    def _as_bytes(self, image: Decoder, window: Window) -> Pixels:
+        pixels, void = self._stretched(image, window)
+        if self.limits is not None:
+            pixels = pixels.clip(*self.limits)
         if void is not None and void.any():
             # Scattered pixels that equal the marker are dark water or glint, and stay as they are.
             solid = cv2.morphologyEx(void.view(np.uint8), cv2.MORPH_OPEN, _SPECKLE).view(bool)
@@ -218,7 +242,13 @@ class Raster:
         header, shrink = self.header, 2 ** min(3, halvings(scale))
         # A turned image would have its odd last row first, and so lie half a pixel off.
         plain = header.whole_jpeg and header.nodata is None and not header.turned
-        if shrink == 1 or not plain or window.left % shrink or window.top % shrink:
+        if (
+            shrink == 1
+            or not plain
+            or self.clip_sigmas
+            or window.left % shrink
+            or window.top % shrink
+        ):
             return None
         assert not isinstance(self.source, np.ndarray)
         small = Raster(decode_jpeg(self.source, header, shrink), "", self.wanted, self.chosen)
@@ -233,7 +263,7 @@ class Raster:
             return
         unit = strip_unit(scale)
         rows = unit * max(1, _VALUES_AT_ONCE // (unit * width * len(self.chosen)))
-        self.stretch  # noqa: B018 - measured first, so that the image is not open twice
+        self.stretch, self.limits  # noqa: B018 - measured first, so that it is not open twice
         with decoder(self.source, self.header) as image:
             for start in range(0, height, rows):
                 strip = Window(left, top + start, width, min(rows, height - start))

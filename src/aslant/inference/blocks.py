@@ -137,7 +137,7 @@ def _run_tile(job: Job, spec: ModelSpec, runtime: Runtime, tile: Tile, pixels: P
     found = concatenate(views)
     measures = found.boxes[:, :3]
     low, high = (0, 0, job.lengths[0]), (*size, job.lengths[1])
-    found = found.take(((measures >= low) & (measures <= high)).all(1))
+    found = found.take(np.all((measures >= low) & (measures <= high), axis=1))
     found = suppress(found, spec.nms_iou)
     boxes, scores, labels, _, _ = found.take(~_on_margin(pixels, found.boxes))
     boxes[:, :2] += tile.bounds[:2]

@@ -24,8 +24,8 @@ from aslant.labels.detections import Detections
 from aslant.progress import PixelBar
 from aslant.spec import ModelSpec
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-THREADS = min(4, _CORES)  # each holds a block in memory, and shares the cores with the others
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+THREADS = min(4, CORES)  # each holds a block in memory, and shares the cores with the others
 
 
 class Workers(NamedTuple):
@@ -45,11 +45,17 @@ class _Step(NamedTuple):
 class Detector:
     """A model that is ready to predict. `aslant.load` makes one.
 
-    `shared` is the runtime in a form that `THREADS` threads can call at once, if it has one.
+    `shared` is the runtime in a form that `threads` threads can call at once, if it has one.
     """
 
-    def __init__(self, spec: ModelSpec, runtime: Runtime, shared: Runtime | None = None) -> None:
-        self.spec, self.runtime, self.shared = spec, runtime, shared
+    def __init__(
+        self,
+        spec: ModelSpec,
+        runtime: Runtime,
+        shared: Runtime | None = None,
+        threads: int = THREADS,
+    ) -> None:
+        self.spec, self.runtime, self.shared, self.threads = spec, runtime, shared, threads
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -98,9 +104,9 @@ class Detector:
                 return now(job)
             return pool.submit(run_block, job, self.spec, self.shared)
 
-        pool = ThreadPoolExecutor(THREADS)
+        pool = ThreadPoolExecutor(self.threads)
         try:
-            yield Workers(submit, 0 if self.shared is None else 4 * THREADS)
+            yield Workers(submit, 0 if self.shared is None else 4 * self.threads)
         finally:
             pool.shutdown(cancel_futures=True)
 

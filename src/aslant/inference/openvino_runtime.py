@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from aslant import __version__
 from aslant.errors import AslantError
 from aslant.imagery.resampling import Pixels
 from aslant.inference import compiled
@@ -45,8 +44,12 @@ def _has_bf16() -> bool:
 @cache
 def _machine() -> tuple[str, ...]:
     """What a compiled model depends on here. Machines may share a home folder."""
-    version = _core().get_versions("CPU")["CPU"].build_number
-    return __version__, version, _core().get_property("CPU", "FULL_DEVICE_NAME"), _instruction_cap()
+    return (
+        hashlib.sha256(Path(__file__).read_bytes()).hexdigest(),  # how it is compiled
+        _core().get_versions("CPU")["CPU"].build_number,
+        _core().get_property("CPU", "FULL_DEVICE_NAME"),
+        _instruction_cap(),
+    )
 
 
 class OpenVinoRuntime:

@@ -121,6 +121,7 @@ class Scene:
             wanted=spec.bands,
             bands=options.bands or raster.bands,
             values=next((x.values for x in (options, raster, spec) if x.values != "auto"), "auto"),
+            clip_sigmas=spec.clip_sigmas,
             stated_gsd=options.gsd or raster.stated_gsd,
         )
         self.min_score = spec.min_score if options.min_score is None else options.min_score
@@ -140,7 +141,7 @@ class Scene:
                 self.raster = raster = replace(raster, bands=picked.bands)
             if self.placed:
                 raster.georeference  # noqa: B018 - a bad one is this image's error, not the writer's
-            raster.fingerprint, raster.stretch  # noqa: B018
+            raster.fingerprint, raster.stretch, raster.limits  # noqa: B018
         return raster
 
     @cached_property

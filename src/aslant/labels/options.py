@@ -6,6 +6,8 @@ from msgspec import Meta, Struct
 
 from aslant.spec import Scale
 
+_Ratio = Annotated[float, Meta(gt=0, le=1e9)]
+
 
 class Source(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """The keywords of `read_dataset`, and a recipe's `[sources.NAME]`. See docs/labels.md."""
@@ -17,6 +19,8 @@ class Source(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
     level: Literal[1, 2, 3] = 1  # of HRSC2016's classes
     class_map: dict[str, str] = {}
     scale: Scale | None = None
+    resplit: tuple[_Ratio, _Ratio, _Ratio] | None = None  # all of it anew, as train, val and test
+    seed: Annotated[int, Meta(ge=0)] = 0  # of that
     symmetric: tuple[str, ...] = ()  # classes whose outlines are boxed along their mirror axis
 
     # What it labels

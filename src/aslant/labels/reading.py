@@ -1,6 +1,7 @@
 """Reading a data set in place, whatever its format."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -20,6 +21,8 @@ from aslant.labels.layers import read_polygons
 from aslant.labels.layouts import read_layout
 from aslant.labels.options import Source
 from aslant.settings import convert
+
+SPLITS = ("train", "val", "test")
 
 _log = logging.getLogger(__name__)
 
@@ -122,6 +125,10 @@ class Collection:
         self.everything = replace(data, samples=tuple(covered))
         if not samples:
             raise AslantError(f"{path} has no labelled images.")
+        if source.resplit:
+            parts = zip(SPLITS, self.everything.split(source.resplit, source.seed), strict=True)
+            places = {id(sample): {name} for name, part in parts for sample in part}
+            self.splits, self._members = sorted(SPLITS), [places[id(x)] for x in self.everything]
 
     def own_split(self, name: str) -> Dataset:
         """A split that the data set itself has."""
@@ -140,6 +147,11 @@ class Collection:
         if split not in self.splits:
             raise unknown(f"split of {self.path}:", split, self.splits or ["train", "val"])
         return self.own_split(split)
+
+    def joined(self, splits: Sequence[str]) -> Dataset:
+        """Several splits as one, with each image once."""
+        samples = {id(sample): sample for split in splits for sample in self.get(split)}
+        return replace(self.everything, samples=tuple(samples.values()))
 
     @property
     def scored_split(self) -> str | None:

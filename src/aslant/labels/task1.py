@@ -4,8 +4,10 @@ import itertools
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TextIO
 from urllib.parse import quote, unquote
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
@@ -57,8 +59,20 @@ def read(folder: Path) -> list[Detections]:
     ]
 
 
+def _write_zip(results: Iterable[Detections], path: Path) -> None:
+    """As DOTA's server takes it: the files at the top of the archive."""
+    with replacing(path) as draft, TemporaryDirectory() as scratch:
+        write(results, Path(scratch))
+        with ZipFile(draft, "w", ZIP_DEFLATED) as archive:
+            for file in _files(Path(scratch)):
+                archive.write(file, file.name)
+
+
 def write(results: Iterable[Detections], folder: Path) -> None:
     """Replace the folder's result files; none changes until all the results are in."""
+    if folder.suffix.lower() == ".zip":
+        _write_zip(results, folder)
+        return
     if folder.is_file():
         raise AslantError(
             f"{folder} is a file, and the dota format is a folder. Give another name."

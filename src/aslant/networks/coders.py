@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from aslant.networks.devices import constant
+
 _MAX_LOG_RATIO = math.log(1000 / 16)  # keeps exp() finite while the weights are still random
 _MIN_SIDE = 1e-2
 
@@ -56,11 +58,11 @@ class AngleCoder:
         box_w, box_h, box_angle = _turn_into_quarter(boxes, angle - math.pi / 4)
         centre = [(dx * cos + dy * sin) / w, (dy * cos - dx * sin) / h]
         deltas = torch.stack([*centre, (box_w / w).log(), (box_h / h).log(), box_angle - angle], -1)
-        return deltas / deltas.new_tensor(self.scales)
+        return deltas / constant(self.scales, deltas)
 
     def decode(self, references: Tensor, deltas: Tensor) -> Tensor:
         x, y, w, h, angle = references.unbind(-1)
-        du, dv, dw, dh, turn = (deltas * deltas.new_tensor(self.scales)).unbind(-1)
+        du, dv, dw, dh, turn = (deltas * constant(self.scales, deltas)).unbind(-1)
         cos, sin = angle.cos(), angle.sin()
         centre = [x + du * w * cos - dv * h * sin, y + du * w * sin + dv * h * cos]
         return torch.stack([*centre, _grow(w, dw), _grow(h, dh), angle + turn], -1)
@@ -85,11 +87,11 @@ class MidpointCoder:
         size = [(outer_w / anchor_w).log(), (outer_h / anchor_h).log()]
         offsets = [(h * sin - w * cos) / (2 * outer_w), (w * sin - h * cos) / (2 * outer_h)]
         deltas = torch.stack([*centre, *size, *offsets], -1)
-        return deltas / deltas.new_tensor(self.scales)
+        return deltas / constant(self.scales, deltas)
 
     def decode(self, references: Tensor, deltas: Tensor) -> Tensor:
         x, y, anchor_w, anchor_h, _ = references.unbind(-1)
-        dx, dy, dw, dh, alpha, beta = (deltas * deltas.new_tensor(self.scales)).unbind(-1)
+        dx, dy, dw, dh, alpha, beta = (deltas * constant(self.scales, deltas)).unbind(-1)
         outer_w, outer_h = _grow(anchor_w, dw), _grow(anchor_h, dh)
         # Eq. 12's corners A and B, from the centre, span a parallelogram. With both diagonals
         # stretched to the longer one's length it is a rectangle, whose sides are B - A and B + A.

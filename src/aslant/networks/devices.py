@@ -1,7 +1,10 @@
 """Where a network runs, and in which precision."""
 
+from functools import cache
+from typing import Any
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from aslant.errors import AslantError
 
@@ -27,10 +30,29 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
+def compute_type(device: torch.device, precision: str) -> torch.dtype:
+    """For "auto", bf16 where the hardware has it, fp16 on an older GPU, and otherwise fp32."""
+    if precision == "auto":
+        precision = "bf16" if has_bf16(device) else "fp16" if device.type == "cuda" else "fp32"
+    return {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}[precision]
+
+
 def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """A context for "fp32", "bf16", or "auto": bf16 where the hardware has it."""
-    enabled = precision == "bf16" or (precision == "auto" and has_bf16(device))
-    return torch.autocast(device.type, torch.bfloat16, enabled)
+    kind = compute_type(device, precision)
+    lowered = kind != torch.float32
+    return torch.autocast(device.type, kind if lowered else None, lowered)
+
+
+@cache
+def _kept(values: Any, device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32, device=device)
+
+
+def constant(values: Any, like: Tensor) -> Tensor:
+    """A tuple of numbers on a tensor's device. It is copied there once, since each copy waits."""
+    if torch.compiler.is_compiling() or like.device.type == "cpu":
+        return torch.tensor(values, dtype=torch.float32, device=like.device)
+    return _kept(values, like.device)
 
 
 def place(network: nn.Module, device: torch.device) -> None:

@@ -59,7 +59,7 @@ def torchvision_iou(a: Tensor, b: Tensor) -> Tensor:
 
 def rotated_iou(objects: Tensor, candidates: Tensor) -> Tensor:
     """Exact IoU of the boxes themselves."""
-    if objects.is_cuda:
+    if objects.device.type not in ("cpu", "mps"):
         return torch.stack(list(map(torchvision_iou, objects, candidates)))
     # The spatial index is built over the second argument, and the objects are the fewer.
     pairs = zip(candidates.nan_to_num(0, 0, 0).cpu().numpy(), objects.cpu().numpy(), strict=True)

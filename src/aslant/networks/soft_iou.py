@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from aslant.networks.devices import constant
+
 _TINY = 1e-4
 
 
@@ -24,8 +26,8 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
     """
     ax, ay, aw, ah, a_angle = a.unsqueeze(-1).unbind(-2)
     bx, by, bw, bh, b_angle = b.unsqueeze(-1).unbind(-2)
-    along = aw * a.new_tensor([-0.5, 0.5, 0.5, -0.5])
-    across = ah * a.new_tensor([-0.5, -0.5, 0.5, 0.5])
+    along = aw * constant((-0.5, 0.5, 0.5, -0.5), a)
+    across = ah * constant((-0.5, -0.5, 0.5, 0.5), a)
     cos, sin = b_angle.cos(), b_angle.sin()
     turn_cos, turn_sin = (a_angle - b_angle).cos(), (a_angle - b_angle).sin()
     x0 = (ax - bx) * cos + (ay - by) * sin + along * turn_cos - across * turn_sin
@@ -43,5 +45,5 @@ def paired_iou_where(wanted: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """`paired_iou`, and 0 where it is not wanted. A crowded image pads a batch with many such."""
     if wanted.device.type != "cpu":  # there, picking them out would wait for the device
         return paired_iou(a, b) * wanted
-    a, b = torch.broadcast_tensors(a, b)
+    a, b = (x.expand(*wanted.shape, 5) for x in (a, b))
     return a.new_zeros(wanted.shape).masked_scatter(wanted, paired_iou(a[wanted], b[wanted]))

@@ -12,7 +12,8 @@ def _for_bands(weight: Tensor, old: int, new: int) -> Tensor:
     # Bands pair off in turn, and one that has several partners is shared out between them.
     pairs = (torch.arange(old)[:, None] - torch.arange(new)) % min(old, new) == 0
     shares = pairs / pairs.sum(1, keepdim=True)
-    return torch.einsum("opbyx,bn->opnyx", weight.unflatten(1, (-1, old)), shares).flatten(1, 2)
+    by_band = weight.reshape(len(weight), -1, old, *weight.shape[2:])
+    return torch.einsum("opbyx,bn->opnyx", by_band, shares).flatten(1, 2)
 
 
 def take_weights(network: Network, parent: Network) -> tuple[int, int]:

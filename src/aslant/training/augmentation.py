@@ -20,10 +20,13 @@ _VISIBLE = 0.3  # an object with less of itself in the crop is neither taught no
 
 def random_zoom(size: float | None, side: int, recipe: Recipe, rng: np.random.Generator) -> float:
     """A change of size that leaves an object of this diagonal visible, and within a crop."""
+    areas = np.square(recipe.sizes)  # an enlarged image holds more crops
+    base = rng.choice(recipe.sizes, p=areas / areas.sum()) if len(areas) > 1 else recipe.sizes[0]
     low, high = 1 / recipe.zoom, recipe.zoom
     if size:
+        size *= base
         low, high = max(low, min(1, _SMALLEST / size)), min(high, max(1, side / size))
-    return float(low * (high / low) ** rng.random())
+    return float(base * low * (high / low) ** rng.random())
 
 
 def random_view(

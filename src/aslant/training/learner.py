@@ -1,20 +1,25 @@
 """What changes in a training step: the weights, their average, and the optimisers."""
 
 import copy
+import math
 from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import clip_grad_norm_
 
-from aslant.networks.devices import autocast, place
+from aslant.networks.devices import autocast, compute_type, place
 from aslant.networks.matching import Targets
 from aslant.networks.network import Network
+from aslant.networks.sharing import batch_mean, share_statistics, shared_among
 from aslant.training.muon import Muon
 from aslant.training.recipe import Recipe
 from aslant.training.sampling import Batch
 
 _FINAL_RATE = 0.02
+_FP16_SCALE = 2**12  # on the loss, so that small gradients do not vanish; halved at each overflow
 _HELD_UNTIL = 0.3  # of the linear schedule
 _THINNEST_MATRIX = 16  # thinner weights are depthwise kernels and read-outs, which Muon harms
 
@@ -65,13 +70,30 @@ def _floats(network: Network) -> list[Tensor]:
     return [x for x in network.state_dict().values() if x.is_floating_point()]
 
 
-class Learner:
-    """Trains `network`; `average` is the running average that is validated and kept."""
+class _Loss(nn.Module):
+    """DistributedDataParallel follows a module's `forward`, which for a network is prediction."""
 
-    def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: Tensor, *targets: Tensor) -> dict[str, Tensor]:
+        return self.network.loss(pixels, Targets(*targets))
+
+
+class Learner:
+    """Trains `network`; `average` is the running average that is validated and kept.
+
+    With several `processes`, each has a learner, and gives it an equal part of each batch.
+    """
+
+    def __init__(
+        self, network: Network, recipe: Recipe, device: torch.device, processes: int = 1
+    ) -> None:
         self.network, self.recipe, self.device = network, recipe, device
+        architecture, self._processes = network.spec.architecture, processes
         # Random weights and their statistics are not worth keeping as they are.
-        pretrained = bool(recipe.pretrained) and network.spec.architecture.from_timm
+        pretrained = bool(recipe.pretrained) and architecture.from_timm
         if pretrained and recipe.frozen_stages:
             _freeze(network, recipe.frozen_stages)
         place(network, device)
@@ -80,19 +102,41 @@ class Learner:
         for module in network.backbone.modules() if pretrained else ():
             if isinstance(module, nn.BatchNorm2d):
                 module.train(module.weight.requires_grad and not recipe.frozen_norm)
+        self._loss: nn.Module = _Loss(network)
+        if processes > 1:
+            share_statistics(network)
+            # An expert may get no RoI, and a timm model may have layers past its last feature.
+            plain = not architecture.from_timm or architecture.backbone.startswith("resnet")
+            idle = len(architecture.experts) > 1 or not plain
+            self._loss = DistributedDataParallel(self._loss, find_unused_parameters=idle)
+        if recipe.compile:
+            network.backbone.compile(dynamic=False)
         self.optimizers = _optimizers(network, recipe, pretrained)
         self._trained = [weight for weight in network.parameters() if weight.requires_grad]
         self._pairs = _floats(self.average), _floats(network)
+        self._loss_scale = (
+            _FP16_SCALE if compute_type(device, recipe.precision) == torch.half else 1
+        )
+
+    def gradients(self, batch: Batch) -> dict[str, float]:
+        """Leave the batch's clipped gradient in the weights. Returns what to log."""
+        tensors = (x.to(self.device, non_blocking=True) for x in (batch.pixels, *batch.targets))
+        with shared_among(self._processes):
+            with autocast(self.device, self.recipe.precision):
+                values = self._loss(*tensors)
+            total = torch.stack([v for k, v in values.items() if k.startswith("loss_")]).sum()
+            (total * self._loss_scale).backward()  # type: ignore[no-untyped-call]
+            if self._loss_scale != 1:
+                found = [weight.grad for weight in self._trained if weight.grad is not None]
+                torch._foreach_div_(found, self._loss_scale)
+            values["gradient"] = clip_grad_norm_(self._trained, self.recipe.clip, foreach=True)
+            numbers = batch_mean(torch.stack(list(values.values())))
+        return dict(zip(values, numbers.tolist(), strict=True))  # the step's wait for the device
 
     def step(self, batch: Batch, step: int, progress: float) -> dict[str, float]:
         """Learn from one batch, unless its gradient is not finite. Returns what to log."""
-        pixels, *targets = (x.to(self.device, non_blocking=True) for x in (batch[0], *batch[1]))
-        with autocast(self.device, self.recipe.precision):
-            values = self.network.loss(pixels, Targets(*targets))
-        total = torch.stack([v for name, v in values.items() if name.startswith("loss_")]).sum()
-        total.backward()  # type: ignore[no-untyped-call]
-        values["gradient"] = nn.utils.clip_grad_norm_(self._trained, self.recipe.clip, foreach=True)
-        if values["gradient"].isfinite():
+        values = self.gradients(batch)
+        if math.isfinite(values["gradient"]):
             factor = rate_factor(self.recipe, step, progress)
             for optimizer in self.optimizers:
                 for group in optimizer.param_groups:
@@ -101,9 +145,11 @@ class Learner:
             # The window grows with the run, so that early weights do not linger in a short one.
             decay = min(self.recipe.average, step / (step + 20))
             torch._foreach_lerp_(*self._pairs, 1 - decay)
+        else:
+            self._loss_scale = max(1, self._loss_scale // 2)
         for optimizer in self.optimizers:
             optimizer.zero_grad()
-        return dict(zip(values, torch.stack(list(values.values())).tolist(), strict=True))
+        return values
 
     def state(self) -> dict[str, Tensor]:
         """Everything that `restore` needs, by name."""

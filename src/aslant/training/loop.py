@@ -2,14 +2,17 @@
 
 import logging
 import math
-import os
+import sys
 import time
+from collections.abc import Iterator
 from statistics import fmean
 
+import cv2
 import msgspec
 import torch
 
 from aslant.errors import AslantError
+from aslant.inference.detector import CORES
 from aslant.inference.torch_runtime import torch_detector
 from aslant.labels.dataset import Dataset
 from aslant.model_files import BEST, LAST
@@ -18,8 +21,10 @@ from aslant.progress import bar
 from aslant.training.learner import Learner, rate_factor
 from aslant.training.run_folder import RunFolder, RunState
 from aslant.training.sampling import Batch, Crops
+from aslant.training.team import Team
 
 _DEFAULT_EPOCHS = 12
+_MOST_WORKERS = 14
 _LOGGED_ROWS = 50
 _BAD_STEPS = 20  # in a row, before a run counts as diverged
 _EXPORT_SECONDS_A_MODULE = 0.1
@@ -27,6 +32,40 @@ _LARGEST_RESERVE = 0.3  # of a time budget, for the last validation and the expo
 _LARGEST_VALIDATION_SHARE = 0.1
 
 _log = logging.getLogger(__name__)
+
+
+def batches(learner: Learner, crops: Crops, first: int, team: Team) -> Iterator[Batch]:
+    # On a CPU every core is better spent on the network, next to which crops cost little.
+    feeds_gpu = learner.device.type == "cuda"
+    # Forked workers share the decoded images; any other kind would get a copy each.
+    forks = feeds_gpu and sys.platform == "linux"
+    workers = min(_MOST_WORKERS, CORES // team.local_size - 1) if forks else 0
+    return iter(
+        torch.utils.data.DataLoader(
+            crops,
+            batch_size=None,
+            sampler=range(first, 2**62),
+            num_workers=max(0, workers),
+            multiprocessing_context="fork" if workers > 0 else None,
+            worker_init_fn=lambda _: cv2.setNumThreads(0),
+            pin_memory=feeds_gpu,
+        )
+    )
+
+
+def _step(
+    learner: Learner, batch: Batch, step: int, progress: float, rank: int
+) -> dict[str, float]:
+    # Seeded by the step, so that a resumed run draws what an unbroken one would.
+    torch.manual_seed(learner.recipe.seed * 1_000_003 + step + (rank << 56))
+    return learner.step(batch, step, progress)
+
+
+def follow(learner: Learner, crops: Crops, first: int, team: Team) -> None:
+    """Take each step that the leader announces."""
+    drawn = batches(learner, crops, first, team)
+    while (place := team.announce()) is not None:
+        _step(learner, next(drawn), place[0], place[1], team.rank)
 
 
 class Loop:
@@ -57,17 +96,6 @@ class Loop:
         left = budget - min(reserve, _LARGEST_RESERVE * budget) - self._elapsed()
         share = step_seconds / (step_seconds + left) if left > 0 else 1
         state.progress = 1 - (1 - state.progress) * (1 - share)
-
-    def _batches(self) -> torch.utils.data.DataLoader[Batch]:
-        # On a CPU every core is better spent on the network, next to which crops cost little.
-        feeds_gpu = self.learner.device.type == "cuda"
-        return torch.utils.data.DataLoader(
-            self.crops,
-            batch_size=None,
-            sampler=range(self.state.step, 2**62),
-            num_workers=min(8, (os.cpu_count() or 1) - 1) if feeds_gpu else 0,
-            pin_memory=feeds_gpu,
-        )
 
     def _record(self) -> None:
         """Add a row of the means since the last one."""
@@ -110,17 +138,16 @@ class Loop:
         self.state.seconds = self._elapsed()
         self.folder.save(self.state, self.learner.state())
 
-    def run(self, validation: Dataset) -> None:
+    def run(self, validation: Dataset, team: Team) -> None:
         state, recipe = self.state, self.recipe
         self._save()
-        batches, bad_steps = iter(self._batches()), 0
+        drawn, bad_steps = batches(self.learner, self.crops, state.step, team), 0
         with bar() as progress:
             task = progress.add_task("Training", total=1)
             while state.progress < 1:
                 began, rows = time.monotonic(), int(state.progress * _LOGGED_ROWS)
-                # Seeded by the step, so that a resumed run draws what an unbroken one would.
-                torch.manual_seed(recipe.seed * 1_000_003 + state.step)
-                values = self.learner.step(next(batches), state.step, state.progress)
+                team.announce((state.step, state.progress))
+                values = _step(self.learner, next(drawn), state.step, state.progress, 0)
                 self._advance(time.monotonic() - began)
 
                 bad_steps = 0 if math.isfinite(values["gradient"]) else bad_steps + 1

@@ -46,16 +46,17 @@ class Muon(torch.optim.Optimizer):
                 self._update(weights, group["lr"], group["weight_decay"])
 
     def _update(self, weights: list[Tensor], rate: float, decay: float) -> None:
-        directions = []
         for weight in weights:
-            assert weight.grad is not None
-            state = self.state[weight]
-            if not state:
-                state["momentum"] = torch.zeros_like(weight)
-            state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
-            directions.append(weight.grad.lerp(state["momentum"], _MOMENTUM).flatten(1))
+            if not self.state[weight]:
+                self.state[weight]["momentum"] = torch.zeros_like(weight)
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        gradients: list[Any] = [weight.grad for weight in weights]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        # In the order of memory, which is channels-last: the order of columns makes no difference.
+        ahead = [x.movedim(1, -1) for x in torch._foreach_lerp(gradients, momenta, _MOMENTUM)]
         with autocast(weights[0].device, self.precision):
-            updates = orthogonalise(torch.stack(directions))
+            updates = orthogonalise(torch.stack(ahead).flatten(2))
         size = rate * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
-        for weight, update in zip(weights, updates, strict=True):
-            weight.mul_(1 - rate * decay).sub_(update.reshape(weight.shape), alpha=size)
+        steps = updates.reshape(-1, *ahead[0].shape).movedim(-1, 2).unbind()
+        torch._foreach_mul_(weights, 1 - rate * decay)
+        torch._foreach_sub_(weights, steps, alpha=size)

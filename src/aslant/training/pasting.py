@@ -23,8 +23,10 @@ class Donors:
         owners, corners, labels = given_objects(patches)
         boxes = from_corners(corners)
         order = np.argsort(boxes[:, 2])
-        order = order[boxes[order, 2] > _SLENDER * np.maximum(boxes[order, 3], 1)]
-        members = {label: order[labels[order] == label] for label in set(labels.tolist())}
+        order = order[(boxes[order, 2] > _SLENDER * boxes[order, 3]) & (boxes[order, 3] >= 2)]
+        members = {
+            label: order[labels[order] == label] for label in range(len(patches[0].labelled))
+        }
         self._classes = {label: (boxes[rows], owners[rows]) for label, rows in members.items()}
 
     def paste_row(
@@ -33,7 +35,7 @@ class Donors:
         """Draw objects of a class abreast, clear of the boxes `taken`. Returns theirs."""
         boxes, owners = self._classes[label]
         first, last = np.searchsorted(boxes[:, 2], np.multiply(_SIZES, length))
-        chosen = rng.integers(first, last, rng.integers(_LONGEST_ROW) + 1) if last > first else []
+        chosen = rng.integers(first, last, rng.integers(_LONGEST_ROW) + 1 if last > first else 0)
         sources = boxes[chosen]
         sizes = (
             sources[:, 2:4] / sources[:, 2:3] * length * rng.uniform(0.85, 1.1, (len(chosen), 1))

@@ -1,6 +1,7 @@
 """The labelled parts of images, at the scales that the network will see them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,20 +41,40 @@ class Patch:
         self.corners, self.labels = corners[near], labels[near]
         self.given = int(near[: len(sample.objects)].sum())  # the rest are model-labelled
         self.labelled = np.array([c not in sample.unlabelled for c in sample.objects.classes])
-        self.cached: Pixels | None = None
+        self.decoded: Pixels | Path | None = None  # all of it, in memory or as a file of bytes
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return int(self.size[1]), int(self.size[0]), len(self.sample.raster.wanted)
+
+    def strips(self) -> Iterator[Pixels]:
+        """All of it from the top down, in exactly its shape."""
+        left, width = self.shape[:2]
+        for strip in self.sample.raster.strips(self.window, self.scale):
+            yield strip[:left, :width]
+            left = max(0, left - len(strip))
+        yield np.repeat(strip[-1:, :width], left, 0)
 
     def read(self, view: Window) -> Pixels:
+        """A view that starts on the grid."""
         left, top, width, height = view
-        if self.cached is not None:
-            return self.cached[top : top + height, left : left + width]
         step = source_step(self.scale)
         start = np.array([left, top]) * step // GRID
-        end = np.minimum(-(-np.array([left + width, top + height]) // GRID) * step, self.window[2:])
-        window = Window(*(start + self.window[:2]).tolist(), *(end - start).tolist())
-        pixels = self.sample.raster.read(window, self.scale)
-        if self.sample.area is not None:  # unlabelled ground is not shown, so it teaches nothing
-            pixels = blank_outside(pixels, self.sample.area, window)
-        return pixels[:height, :width]
+        if self.decoded is None:
+            end = -(-np.array([left + width, top + height]) // GRID) * step
+            size = np.minimum(end, self.window[2:]) - start
+            window = Window(*(start + self.window[:2]).tolist(), *size.tolist())
+            pixels = self.sample.raster.read(window, self.scale)[:height, :width]
+        elif isinstance(self.decoded, Path):  # mapped anew, so that its pages do not add up
+            whole = np.memmap(self.decoded, np.uint8, "r", shape=self.shape)
+            pixels = np.array(whole[top : top + height, left : left + width])
+        else:
+            pixels = self.decoded[top : top + height, left : left + width]
+        if self.sample.area is None:
+            return pixels
+        # Unlabelled ground is not shown, so it teaches nothing.
+        shown = *(start + self.window[:2]), *np.divide(pixels.shape[1::-1], self.scale)
+        return blank_outside(pixels, self.sample.area, shown)
 
     def warped(self, matrix: Floats, side: int, margin: int) -> Pixels:
         """The square that a matrix makes of it. `margin` is the grey beyond the image."""

@@ -24,9 +24,9 @@ _UNITS = {"h": 3600, "m": 60, "s": 1}
 
 
 def source_names(path: Path) -> list[str]:
-    """What a recipe may call a data set: its path, its name, or a label file's folder."""
+    """What a recipe may call a data set: its path or name, a label file's folder, or "*"."""
     full = path.absolute()
-    return [str(path), full.name, full.stem, *([full.parent.name] if path.is_file() else [])]
+    return [str(path), full.name, full.stem, *([full.parent.name] if path.is_file() else []), "*"]
 
 
 class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -38,8 +38,10 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     steps: Annotated[int, Meta(ge=1)] | None = None
 
     # Data
+    train_on: Annotated[tuple[str, ...], Meta(min_length=1)] = ("train",)
     bands: tuple[Count, ...] | None = None
     values: Values = "auto"
+    clip_sigmas: _Positive | None = None
     classes: tuple[str, ...] | None = None
     class_map: dict[str, str] = {}
     sources: dict[str, Source] = {}
@@ -57,6 +59,7 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     rotate: Share = 0.75
     flip: bool = True
     zoom: Annotated[float, Meta(ge=1, le=8)] = 1.3
+    sizes: Annotated[tuple[Annotated[float, Meta(ge=0.4, le=4)], ...], Meta(min_length=1)] = (1,)
     colour: Share = 0.25
     degrade: Share = 0
     paste: Share = 0
@@ -80,7 +83,9 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # The run
     seed: _Whole = 0
     device: str = "auto"
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    devices: Annotated[int, Meta(ge=1, le=64)] = 1
+    compile: bool = False
     validations: Count = 4
     checkpoint_seconds: _Amount = 90
 

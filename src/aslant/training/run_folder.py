@@ -52,13 +52,22 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return (self.path / EXPORTED).exists() and not (self.path / _CHECKPOINT).exists()
+        return (self.path / EXPORTED).exists() and not self.unfinished
+
+    @property
+    def unfinished(self) -> bool:
+        return (self.path / _CHECKPOINT).exists()
+
+    @property
+    def decoded(self) -> Path:
+        """Where the images that do not fit in memory wait."""
+        return self.path / ".decoded"
 
     def check_unused(self, resume: bool) -> None:
         """Refuse to start where that would replace anything."""
         if self.path.is_file():
             raise AslantError(f"{self.path} is a file. Give a folder for the run.")
-        if (self.path / _CHECKPOINT).exists():
+        if self.unfinished:
             if not resume:
                 raise AslantError(
                     f"{self.path} holds an unfinished run. Add --resume, or give another folder."

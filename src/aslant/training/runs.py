@@ -1,136 +1,48 @@
 """Starting or resuming a run, from settings and data to an exported model."""
 
-import hashlib
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-import msgspec
 import torch
 
-from aslant.errors import AslantError, unknown
+from aslant.errors import AslantError
 from aslant.files import write_bytes
 from aslant.inference.detector import Detector
 from aslant.inference.openvino_runtime import onnx_detector
 from aslant.inference.torch_runtime import torch_detector
 from aslant.labels.dataset import Dataset
 from aslant.model_files import BEST, EXPORTED, locate, read_spec
-from aslant.networks.backbones.library import takes_one_size
-from aslant.networks.devices import pick_device
 from aslant.networks.network import Network
-from aslant.networks.transfer import take_weights
 from aslant.networks.weights import load_network
-from aslant.presets import BUNDLED, FINE_TUNING, PRESETS, Settings, preset
-from aslant.spec import NO_TERMS, Architecture, Coarse, ModelSpec, Picked
+from aslant.presets import Settings
+from aslant.training.decoded import decoded
 from aslant.training.export import export_onnx
 from aslant.training.learner import Learner
-from aslant.training.loop import Loop
+from aslant.training.loop import Loop, follow
+from aslant.training.planning import (
+    FREE_ON_RESUME,
+    check_same,
+    first_weights,
+    labels_digest,
+    model_spec,
+    new_state,
+)
 from aslant.training.quantisation import quantise
-from aslant.training.recipe import Recipe, flatten, overlay, resolve
+from aslant.training.recipe import overlay, resolve
 from aslant.training.run_folder import RunFolder, RunState
 from aslant.training.sampling import Crops
 from aslant.training.survey import (
     as_seen,
-    choose_model_bands,
-    choose_scale,
-    learnt_resolutions,
-    outgrows,
 )
 from aslant.training.teaching import teach
-
-# These do not change what is learnt, so a run may resume with others.
-_FREE_ON_RESUME = {"device", "precision", "cache_gb", "checkpoint_seconds"}
+from aslant.training.team import Team, run_together
 
 _INT8_LOSS = 1.0  # of AP50
 
 _log = logging.getLogger(__name__)
-
-
-def _digest(*sets: Dataset) -> str:
-    digest = hashlib.sha256()
-    for objects in (sample.objects for data in sets for sample in data):
-        digest.update(repr((objects.image, objects.names)).encode() + objects.corners.tobytes())
-    return digest.hexdigest()
-
-
-def _parent_file(model: str) -> Path | None:
-    """The weights that `model` names, if it is not a preset."""
-    if model in PRESETS:
-        return None
-    if not (model in BUNDLED or Path(model).exists() or Path(model).suffix):
-        raise unknown("model", model, [*PRESETS, *BUNDLED])
-    path = locate(model, exported=False)
-    if path.suffix != ".safetensors":
-        raise AslantError(f"{path} cannot be trained further. Give the .safetensors file.")
-    return path
-
-
-def _inherited(parent: ModelSpec) -> Settings:
-    """The settings that a model's weights are trained further with."""
-    settings = PRESETS.get(parent.name, {}) | msgspec.to_builtins(parent.architecture)
-    settings |= FINE_TUNING.get(parent.architecture.backbone, {}) | {"tile": parent.tile}
-    return settings if parent.terms == NO_TERMS else settings | {"terms": parent.terms}
-
-
-def _new_state(model: str, changes: Settings, data: Dataset, digest: str) -> RunState:
-    parent = read_spec(path) if (path := _parent_file(model)) else None
-    model, base = (parent.name, _inherited(parent)) if parent else (model, preset(model))
-    architecture, recipe = resolve(overlay(base, changes))
-    settings = flatten(architecture, recipe)
-    settings["scale"] = scale = recipe.scale or choose_scale(data, recipe.crop)
-    if parent and parent.coarse and outgrows(data, scale, recipe.crop):
-        settings.setdefault("coarse", parent.coarse.factor)
-    if architecture.from_timm and takes_one_size(architecture.backbone):
-        settings["tile"] = recipe.crop
-    return RunState(model=model, settings=settings, data=digest)
-
-
-def _check_same(stored: RunState, asked: RunState, keys: set[str], folder: Path) -> None:
-    if stored.data != asked.data:
-        raise AslantError(f"{folder} was started on other images or labels. Give those to resume.")
-    old, new = resolve(stored.settings), resolve(asked.settings)
-    before, now = {"model": stored.model, **flatten(*old)}, {"model": asked.model, **flatten(*new)}
-    if old[1].seconds == new[1].seconds:
-        keys = keys - {"time"}  # 1h is 60m
-    for key in sorted((keys | {"model"}) - _FREE_ON_RESUME):
-        if before.get(key) != now.get(key):
-            raise AslantError(
-                f"{folder} was started with {key} = {before.get(key)!r}, not {now.get(key)!r}. "
-                "Resume with the same settings, or start in another folder."
-            )
-
-
-def _spec(name: str, architecture: Architecture, recipe: Recipe, data: Dataset) -> ModelSpec:
-    assert recipe.scale is not None
-    return ModelSpec(
-        name=name,
-        architecture=architecture,
-        classes=data.classes,
-        bands=choose_model_bands(data, recipe.bands),
-        picked=Picked(recipe.bands, data[0].raster.header.roles) if recipe.bands else None,
-        values=recipe.values,
-        scale=recipe.scale,
-        coarse=Coarse(recipe.coarse, 3 * recipe.crop // 4) if recipe.coarse else None,
-        gsd=learnt_resolutions(data, recipe.scale),
-        tile=recipe.tile,
-        overlap=recipe.overlap,
-        fixed_tile=architecture.from_timm and takes_one_size(architecture.backbone),
-        min_score=0.5 if recipe.min_score is None else recipe.min_score,
-        nms_iou=recipe.nms_iou,
-        data=tuple(data.name.split(" + ")),
-        terms=recipe.terms or NO_TERMS,
-    )
-
-
-def _first_weights(spec: ModelSpec, model: str, recipe: Recipe) -> Network:
-    torch.manual_seed(recipe.seed)
-    if (path := _parent_file(model)) is None:
-        source = recipe.pretrained
-        if isinstance(source, str) and not spec.architecture.from_timm:
-            raise AslantError("Only a timm backbone takes a pretrained file. Give it as --model.")
-        return Network(spec, Path(source) if isinstance(source, str) else source)
-    network = Network(spec)
-    _log.info("Took %d of %d tensors from %s.", *take_weights(network, load_network(path)), model)
-    return network
 
 
 def _teacher(model: str, device: torch.device, precision: str) -> Detector:
@@ -156,6 +68,99 @@ def _export(network: Network, crops: Crops, validation: Dataset, path: Path) -> 
     write_bytes(path, model)
 
 
+@contextmanager
+def _crops(data: Dataset, learner: Learner, team: Team, folder: RunFolder) -> Iterator[Crops]:
+    spec, recipe = learner.network.spec, learner.recipe
+    data = as_seen(data, spec, recipe)
+    if recipe.teacher:
+        data = teach(data, _teacher(recipe.teacher, learner.device, recipe.precision))
+    crops = Crops(data, recipe, spec.scale, (team.rank, team.size))
+    with decoded(crops.patches, recipe.cache_gb * 1e9 / team.local_size, folder.decoded, team.rank):
+        yield crops
+
+
+def _lead(
+    sets: tuple[Dataset, Dataset],
+    model: str,
+    folder: RunFolder,
+    state: RunState,
+    started: float,
+    team: Team,
+) -> None:
+    data, validation = sets
+    architecture, recipe = resolve(state.settings)
+    if recipe.batch % team.size:
+        raise AslantError(
+            f"A batch of {recipe.batch} cannot be shared evenly by {team.size} devices. "
+            f"Give --set batch={team.size * -(-recipe.batch // team.size)}."
+        )
+    device, spec = team.device(recipe.device), model_spec(state.model, architecture, recipe, data)
+    network = Network(spec) if folder.unfinished else first_weights(spec, model, recipe)
+    tensors = folder.read_tensors() if folder.unfinished else None
+    team.announce((state, spec, network.state_dict(), tensors))
+    learner = Learner(network, recipe, device, team.size)
+    if tensors:
+        learner.restore(tensors)
+    validation = as_seen(validation, spec, recipe)
+    with _crops(data, learner, team, folder) as crops:
+        where = device if team.size == 1 else f"{team.size} {device.type} processes"
+        _log.info(
+            "Training %s on %d images at scale %g, validating on %d; on %s from step %d.",
+            *(state.model, len(data), spec.scale, len(validation), where, state.step),
+        )
+        Loop(learner, crops, folder, state, started).run(validation, team)
+        _log.info("Exporting.")
+        _export(load_network(folder.path / BEST), crops, validation, folder.path / EXPORTED)
+        folder.finish()
+        team.announce(None)
+
+
+def _follow(sets: tuple[Dataset, Dataset], folder: RunFolder, team: Team) -> None:
+    if (plan := team.announce()) is None:
+        return
+    state, spec, weights, tensors = plan
+    if state.data != labels_digest(*sets):
+        raise AslantError(f"Process {team.rank} has other images or labels than the first has.")
+    recipe, network = resolve(state.settings)[1], Network(spec)
+    network.load_state_dict(weights)
+    learner = Learner(network, recipe, team.device(recipe.device), team.size)
+    if tensors:
+        learner.restore(tensors)
+    with _crops(sets[0], learner, team, folder) as crops:
+        follow(learner, crops, state.step, team)
+
+
+def _run(
+    sets: tuple[Dataset, Dataset],
+    model: str,
+    output: Path,
+    changes: Settings,
+    resume: bool,
+    started: float,
+    team: Team,
+) -> None:
+    folder = RunFolder(output)
+    if team.rank:
+        _follow(sets, folder, team)
+        return
+    state = new_state(model, changes, sets[0], labels_digest(*sets))
+    if resume and folder.finished:
+        done = RunState(
+            model=read_spec(output / BEST).name, settings=folder.read_settings(), data=state.data
+        )
+        check_same(done, state, set(changes), output)
+        _log.info("%s is already finished.", output)
+        team.announce(None)
+        return
+    folder.check_unused(resume)
+    with folder.locked():
+        folder.check_unused(resume)  # another run may have ended in between
+        if stored := folder.read_state():
+            check_same(stored, state, set(overlay({}, changes)), output)
+            stored.settings |= {k: state.settings[k] for k in FREE_ON_RESUME & changes.keys()}
+        _lead(sets, model, folder, stored or state, started, team)
+
+
 def run(
     sets: tuple[Dataset, Dataset],
     model: str,
@@ -168,43 +173,9 @@ def run(
 
     `started` is the `time.monotonic()` from which a time budget counts.
     """
-    data, validation = sets
-    for part, role in ((data, "training"), (validation, "validation")):
+    for part, role in zip(sets, ("training", "validation"), strict=True):
         if all(sample.objects.difficult.all() for sample in part):
             raise AslantError(f"The {role} images of {part.name} have no objects. Add labels.")
-    folder = RunFolder(output)
-    state = _new_state(model, changes, data, _digest(*sets))
-    if resume and folder.finished:
-        done = RunState(
-            model=read_spec(output / BEST).name, settings=folder.read_settings(), data=state.data
-        )
-        _check_same(done, state, set(changes), output)
-        _log.info("%s is already finished.", output)
-        return
-    folder.check_unused(resume)
-    with folder.locked():
-        folder.check_unused(resume)  # another run may have ended in between
-        if stored := folder.read_state():
-            _check_same(stored, state, set(overlay({}, changes)), output)
-            stored.settings |= {k: state.settings[k] for k in _FREE_ON_RESUME & changes.keys()}
-            state = stored
-        architecture, recipe = resolve(state.settings)
-        device = pick_device(recipe.device)
-        spec = _spec(state.model, architecture, recipe, data)
-        network = Network(spec) if stored else _first_weights(spec, model, recipe)
-        learner = Learner(network, recipe, device)
-        if stored:
-            learner.restore(folder.read_tensors())
-        data, validation = (as_seen(part, spec, recipe) for part in sets)
-        if recipe.teacher and state.progress < 1:
-            data = teach(data, _teacher(recipe.teacher, device, recipe.precision))
-        crops = Crops(data, recipe, spec.scale)
-        crops.fill_cache()
-        _log.info(
-            "Training %s on %d images at scale %g, validating on %d; on %s from step %d.",
-            *(state.model, len(data), spec.scale, len(validation), device, state.step),
-        )
-        Loop(learner, crops, folder, state, started).run(validation)
-        _log.info("Exporting.")
-        _export(load_network(output / BEST), crops, validation, output / EXPORTED)
-        folder.finish()
+    run_together(
+        partial(_run, sets, model, output, changes, resume, started), changes.get("devices", 1)
+    )

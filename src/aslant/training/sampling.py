@@ -1,6 +1,5 @@
 """Batches of crops drawn from whole scenes, so that no data set needs cutting up first."""
 
-import logging
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +7,10 @@ import torch
 from torch import Tensor
 
 from aslant.geometry.boxes import Flags, Floats, Ints
-from aslant.imagery.decoding import Window
 from aslant.imagery.raster import BLANK
 from aslant.imagery.resampling import Pixels
 from aslant.labels.dataset import Dataset
 from aslant.networks.matching import BACKGROUND, Targets
-from aslant.progress import track
 from aslant.training.augmentation import degrade, random_view, random_zoom, recolour, warp_objects
 from aslant.training.pasting import Donors
 from aslant.training.patches import Patch, diagonals, given_objects, windows
@@ -22,8 +19,6 @@ from aslant.training.recipe import Recipe
 _SMALL = 0.35  # of a crop: a diagonal that fits a quarter of a mosaic
 _LEAST_COARSE = 28  # pixels: the diagonal from which a crop of a coarse patch is placed on it
 _RAREST = 0.01  # of the objects: a rarer kind, which may be a slip, is favoured no further
-
-_log = logging.getLogger(__name__)
 
 
 class Crop(NamedTuple):
@@ -84,10 +79,15 @@ class _Lottery:
 
 
 class Crops(torch.utils.data.Dataset[Batch]):
-    """`crops[step]` is that step's batch. It depends on the seed and the step alone."""
+    """`crops[step]` is that step's batch. It depends on the seed and the step alone.
 
-    def __init__(self, data: Dataset, recipe: Recipe, scale: float) -> None:
-        self.recipe = recipe
+    `part` is which share of each batch to draw, and out of how many.
+    """
+
+    def __init__(
+        self, data: Dataset, recipe: Recipe, scale: float, part: tuple[int, int] = (0, 1)
+    ) -> None:
+        self.recipe, self._part = recipe, part
         self.patches = patches = [
             Patch(x, window, (x.scale or scale) * factor, factor < 1)
             for factor in filter(None, (1, recipe.coarse))
@@ -97,7 +97,6 @@ class Crops(torch.utils.data.Dataset[Batch]):
         areas = np.array([patch.size.prod() for patch in patches], float)
         self.per_epoch = max(1, round(np.maximum(areas / recipe.crop**2, 1).sum() / recipe.batch))
         self._by_area = _Lottery(areas, np.arange(len(areas)))
-        self._bytes = areas * len(data[0].raster.wanted)
         self._donors = Donors([x for x in patches if not x.coarse]) if recipe.paste else None
 
         owners, corners, labels = given_objects(patches)
@@ -125,18 +124,6 @@ class Crops(torch.utils.data.Dataset[Batch]):
             )
             for kind in range(self._kinds.max() + 1)
         ]
-
-    def fill_cache(self) -> None:
-        """Decode as many of the images as the recipe lets stay in memory."""
-        fits = np.cumsum(self._bytes) <= self.recipe.cache_gb * 1e9
-        for patch in track(self.patches[: fits.sum()], "Reading images"):
-            patch.cached = patch.read(Window(0, 0, *patch.size.tolist()))
-        if not fits.all():
-            _log.warning(
-                "The images take %.1f GB, so some are read again for every crop. If there is "
-                "memory to spare, raise it with --set cache_gb=N.",
-                self._bytes.sum() / 1e9,
-            )
 
     def _view(
         self, side: int, objects: _Lottery, patches: _Lottery, rng: np.random.Generator
@@ -168,10 +155,13 @@ class Crops(torch.utils.data.Dataset[Batch]):
     def _crop(self, rng: np.random.Generator) -> Crop:
         side = self.recipe.crop
         if rng.random() < self._mosaics:
-            alike = self._alike[self._kinds[self._owners[self._small.draw(rng)]]]
-            return mosaic([self._view(side // 2, *alike, rng) for _ in range(4)])
+            objects, patches = self._alike[self._kinds[self._owners[self._small.draw(rng)]]]
+            return mosaic([self._view(side // 2, objects, patches, rng) for _ in range(4)])
         return self._view(side, self._any, self._by_area, rng)
 
     def __getitem__(self, step: int) -> Batch:
-        rng = np.random.default_rng([self.recipe.seed, step])
-        return collate([self._crop(rng) for _ in range(self.recipe.batch)])
+        part, parts = self._part
+        own = range(self.recipe.batch)[part::parts]
+        return collate(
+            [self._crop(np.random.default_rng([self.recipe.seed, step, i])) for i in own]
+        )

@@ -54,6 +54,7 @@ def as_seen(data: Dataset, spec: ModelSpec, recipe: Recipe) -> Dataset:
     samples = []
     for sample in data:
         raster = replace(sample.raster, wanted=spec.bands, bands=recipe.bands, values=recipe.values)
+        raster = replace(raster, clip_sigmas=spec.clip_sigmas)
         raster.chosen  # noqa: B018 - a bad image should stop a run now, not at its end
         samples.append(replace(sample, objects=replace(sample.objects, raster=raster)))
     return replace(data, samples=tuple(samples))

@@ -59,6 +59,7 @@ class SwiftBackbone(nn.Module):
     def forward(self, pixels: Tensor) -> list[Tensor]:
         batch, height, width, _ = pixels.shape
         x = pixels.reshape(batch, height, width // _PATCH, -1).permute(0, 3, 1, 2)
-        lowered = torch.is_autocast_enabled(x.device.type)  # bf16 holds every byte exactly
-        x = x.to(torch.bfloat16 if lowered else torch.float32) / 256
+        device = x.device.type
+        lowered = device != "meta" and torch.is_autocast_enabled(device)  # any byte stays exact
+        x = x.to(torch.get_autocast_dtype(device) if lowered else torch.float32) / 256
         return [x := stage(x) for stage in self.stages]

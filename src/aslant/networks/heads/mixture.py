@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from aslant.networks.heads.experts import EXPERTS
+from aslant.networks.sharing import batch_mean
 from aslant.spec import Architecture
 
 _BALANCE_WEIGHT = 0.05
@@ -45,7 +46,7 @@ class Mixture(nn.Module):
             for i, expert in enumerate(self.experts)
             if (part := self._run(expert, features, chosen[:, i] > 0)) is not None
         ]
-        shares = chosen.mean(0)
+        shares = batch_mean(chosen.mean(0))
         # The Switch Transformer's loss, which is least when the RoIs are spread evenly.
         balance = len(self.experts) * (shares / self.top_k * gates.mean(0)).sum()
         routing = {f"expert_{i}": share for i, share in enumerate(shares)}

@@ -10,6 +10,7 @@ from torchvision.ops import nms
 from aslant.networks.coders import AngleCoder, MidpointCoder, long_side_first, upright_bounds
 from aslant.networks.heads.anchors import RATIOS, anchor_grid, per_anchor
 from aslant.networks.matching import IGNORED, Rule, Targets, match, sample, take, upright_iou
+from aslant.networks.sharing import divisor
 from aslant.spec import Architecture
 
 _RULE = Rule(upright_iou, positive=0.7, negative=0.3, rescue=0.3)
@@ -23,6 +24,19 @@ class Dense(NamedTuple):
     anchors: Tensor  # (B, A, 5)
     logits: Tensor  # (B, A)
     deltas: Tensor  # (B, A, 5 or 6)
+
+
+def survivors(bounds: Tensor, together: bool) -> Tensor:
+    """`(B, K)`: which of each image's rectangles `(B, K, 4)`, best first, NMS keeps."""
+    shape = bounds.shape[:2]
+    if together:  # side by side in one plane, which takes float64 to stay exact
+        bounds = bounds.double()
+        places = torch.arange(len(bounds), device=bounds.device).view(-1, 1, 1)
+        bounds = (bounds + places * (bounds.max() - bounds.min() + 1)).view(1, -1, 4)
+    # Ranks stand in for the scores, so that every runtime breaks ties alike.
+    ranks = torch.arange(bounds.shape[1], 0, -1, device=bounds.device).to(bounds.dtype)
+    kept = [torch.zeros_like(ranks).scatter(0, nms(x, ranks, _NMS_IOU), 1.0) for x in bounds]
+    return torch.stack(kept).view(shape) > 0
 
 
 class ProposalNetwork(nn.Module):
@@ -54,14 +68,11 @@ class ProposalNetwork(nn.Module):
             )
             index = index * (logits > _NO_LOGIT)
             boxes = self.coder.decode(take(anchors, index), take(deltas.detach(), index))
-            # Ranks stand in for the scores, so that every runtime breaks ties alike.
-            ranks = torch.arange(self.count, 0, -1, device=boxes.device).float()
-            kept = [
-                torch.zeros_like(ranks).scatter(0, nms(bounds, ranks, _NMS_IOU), 1.0)
-                for bounds in upright_bounds(boxes)
-            ]
+            # On a GPU each call waits for the device; on a CPU its time grows as the square.
+            together = boxes.device.type not in ("cpu", "mps")
+            kept = survivors(upright_bounds(boxes), together)
             all_boxes.append(boxes)
-            all_logits.append(torch.where(torch.stack(kept) > 0, logits, _NO_LOGIT))
+            all_logits.append(torch.where(kept, logits, _NO_LOGIT))
         logits, index = torch.cat(all_logits, 1).topk(self.count)
         return long_side_first(take(torch.cat(all_boxes, 1), index)), logits > _NO_LOGIT
 
@@ -78,7 +89,7 @@ class ProposalNetwork(nn.Module):
         objectness = F.binary_cross_entropy_with_logits(logits, positive.float(), reduction="none")
         wanted = self.coder.encode(anchors, take(boxes, index))
         distance = F.smooth_l1_loss(deltas, wanted, reduction="none", beta=1 / 9)
-        count = used.sum().clamp(min=1)
+        count = divisor(used.sum())
         return {
             "loss_objectness": (objectness * used).sum() / count,
             "loss_proposal": (distance.sum(-1) * positive).sum() / count,

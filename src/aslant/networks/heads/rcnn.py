@@ -9,6 +9,7 @@ from aslant.networks.heads.mixture import Mixture
 from aslant.networks.heads.proposals import ProposalNetwork
 from aslant.networks.heads.roi_align import Atlas
 from aslant.networks.matching import IGNORED, Rule, Targets, match, rotated_iou, sample, take
+from aslant.networks.sharing import divisor
 from aslant.spec import Architecture
 
 _RULE = Rule(rotated_iou, positive=0.5, negative=0.5)
@@ -48,7 +49,7 @@ class RcnnHead(nn.Module):
         right, logits = torch.where(positive.unsqueeze(1), own, unjudged), outputs[:, :-5]
         surprise = logits.logsumexp(1) - logits.masked_fill(~right, -torch.inf).logsumexp(1)
         distance = F.smooth_l1_loss(outputs[:, -5:], wanted.flatten(0, 1), reduction="none")
-        count = used.sum().clamp(min=1)
+        count = divisor(used.sum())
         return {
             **self.proposer.loss(dense, targets),
             "loss_class": (surprise * used).sum() / count,

@@ -10,6 +10,7 @@ from torchvision.ops import sigmoid_focal_loss
 from aslant.networks.coders import AngleCoder, MidpointCoder
 from aslant.networks.heads.anchors import RATIOS, anchor_grid, per_anchor
 from aslant.networks.matching import IGNORED, Rule, Targets, match, rotated_iou, upright_iou
+from aslant.networks.sharing import divisor
 from aslant.spec import Architecture
 
 _SIZES = tuple(4 * 2 ** (i / 3) for i in range(3))
@@ -64,7 +65,7 @@ class RetinaHead(nn.Module):
         judged = targets.judges(self.coder.decode(anchors, deltas.detach())) | positive.unsqueeze(2)
         focal = (focal * judged).sum(-1)
         distance = F.l1_loss(deltas, self.coder.encode(anchors, boxes), reduction="none").sum(-1)
-        count = positive.sum().clamp(min=1)
+        count = divisor(positive.sum())
         return {
             "loss_class": (focal * (labels != IGNORED)).sum() / count,
             "loss_box": (distance * positive).sum() / count,

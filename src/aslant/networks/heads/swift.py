@@ -12,6 +12,7 @@ from aslant.networks.backbones.swift import plain_unit
 from aslant.networks.coders import ShapeCoder
 from aslant.networks.heads.anchors import anchor_grid
 from aslant.networks.matching import Targets, take
+from aslant.networks.sharing import divisor
 from aslant.networks.soft_iou import paired_iou_where
 from aslant.spec import Architecture
 
@@ -79,7 +80,7 @@ class SwiftHead(nn.Module):
         distance = F.smooth_l1_loss(
             deltas, _CODER.encode(cells, found.boxes), reduction="none", beta=0.1
         )
-        total = found.weights.sum().clamp(min=1)
+        total = divisor(found.weights.sum())
         return {
             "loss_class": _CLASS_WEIGHT * (surprise * found.taught).sum() / total,
             "loss_overlap": _OVERLAP_WEIGHT * ((1 - overlap) * found.weights).sum() / total,
