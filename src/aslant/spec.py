@@ -72,6 +72,7 @@ class Architecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     # The "retina" and "swift" heads
     tower_depth: Depth = 4
+    crowd_discount: Share = 0  # in "swift"'s loss; at 1 a full car park weighs as a few ships do
 
     @property
     def from_timm(self) -> bool:

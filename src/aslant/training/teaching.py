@@ -9,7 +9,7 @@ from aslant.inference.detector import Detector
 from aslant.labels.dataset import Dataset, Sample
 from aslant.labels.detections import Detections
 
-_DOUBTED, _SURE = 0.4, 1.2  # times the teacher's own threshold; below the first is background
+_DOUBTED, _SURE = 0.25, 1.2  # times the teacher's own threshold; below the first is background
 _SAME = 0.3  # IoU at which a prediction is only another opinion on a labelled object
 
 _log = logging.getLogger(__name__)

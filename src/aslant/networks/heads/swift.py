@@ -19,6 +19,7 @@ from aslant.spec import Architecture
 _STRIDES = (8, 16, 32)
 _NUMBERS = 7
 _PRIOR = 0.005
+_FEW = 3  # objects in a crop
 _CODER = ShapeCoder()
 _CLASS_WEIGHT, _OVERLAP_WEIGHT, _SHAPE_WEIGHT = 0.6, 2.0, 0.25
 
@@ -29,6 +30,7 @@ class SwiftHead(nn.Module):
     def __init__(self, architecture: Architecture, classes: int) -> None:
         super().__init__()
         width = architecture.neck_width
+        self.crowd_discount = architecture.crowd_discount
         self.towers = nn.ModuleList()
         for _ in _STRIDES:
             output = nn.Conv2d(width, _NUMBERS + classes, 1)
@@ -80,9 +82,12 @@ class SwiftHead(nn.Module):
         distance = F.smooth_l1_loss(
             deltas, _CODER.encode(cells, found.boxes), reduction="none", beta=0.1
         )
-        total = divisor(found.weights.sum())
+        counts = (targets.labels >= 0).sum(1, keepdim=True)
+        share = (1 + counts / _FEW) ** -self.crowd_discount
+        weights, taught = found.weights * share, found.taught * share.unsqueeze(2)
+        total = divisor(weights.sum())
         return {
-            "loss_class": _CLASS_WEIGHT * (surprise * found.taught).sum() / total,
-            "loss_overlap": _OVERLAP_WEIGHT * ((1 - overlap) * found.weights).sum() / total,
-            "loss_shape": _SHAPE_WEIGHT * (distance.sum(-1) * found.weights).sum() / total,
+            "loss_class": _CLASS_WEIGHT * (surprise * taught).sum() / total,
+            "loss_overlap": _OVERLAP_WEIGHT * ((1 - overlap) * weights).sum() / total,
+            "loss_shape": _SHAPE_WEIGHT * (distance.sum(-1) * weights).sum() / total,
         }
