@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from safetensors.torch import save_file
 from vessels import render
 
 import aslant
+from aslant.inference.openvino_runtime import onnx_detector
 from aslant.model_files import read_description
 from aslant.presets import BUNDLED, PRESETS
 
@@ -83,6 +85,14 @@ def test_a_compiled_model_is_kept_and_a_damaged_one_is_made_again(trained, tmp_p
     for blob in tmp_path.rglob("*.blob"):
         blob.write_bytes(blob.read_bytes()[:-9])
     assert np.array_equal(aslant.load(trained).predict(pixels).boxes, first.boxes)
+
+
+def test_many_threads_may_compile_many_sizes_at_once(trained):
+    tiles = [np.zeros((1, side, side, 3), np.uint8) for side in (128, 128, 64, 128, 64, 128) * 2]
+    for _ in range(3):
+        shared = onnx_detector(trained / "model.onnx", "auto", cached=False).shared
+        with ThreadPoolExecutor(4) as pool:
+            assert [len(x[0][0]) for x in pool.map(shared, tiles, timeout=60)][1:3] == [336, 84]
 
 
 def test_weights_in_half_precision(trained, scenes, tmp_path):

@@ -195,6 +195,14 @@ def test_batched_tiles_give_the_same_objects(trained):
     assert second.boxes == pytest.approx(first.boxes, abs=1e-2)
 
 
+def test_the_cpus_runtime_leaves_cuda_alone(monkeypatch):
+    monkeypatch.delattr(torch.cuda, "stream")  # even given None, it asks for a GPU
+    boxes, _ = torch_detector(build("swift-n")[0], CPU, "auto").runtime(
+        np.zeros((1, 64, 64, 3), np.uint8)
+    )
+    assert boxes.shape == (1, 84, 5)
+
+
 def test_fp16_gives_the_gradient_of_fp32():
     found = []
     for precision in ("fp32", "fp16"):

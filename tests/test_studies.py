@@ -64,7 +64,11 @@ def test_a_study_resumes_and_tabulates_its_runs(scenes, tmp_path, monkeypatch, c
     assert min(measured) > 0
     assert (narrow["row"], narrow["published mAP"], wide["seeds"]) == ("'=narrow|", "50.00", "2")
     assert (out / "accuracy-latency.png").stat().st_size > 10_000
-    assert "steps = 60, not 61" in command("study", file, scenes, "-o", out, "--set=steps=61")[2]
+    write_scenes(tmp_path / "other", count=4, size=128, seed=5)
+    assert "other images" in command("study", file, tmp_path / "other", "-o", out)[2]
+    assert "trains on" in command("study", file, scenes, "-o", out, "--set=train_on=train,val")[2]
+    put(file, STUDY.replace("batch = 4", ""))
+    assert "other settings" in command("study", file, scenes, "-o", out)[2]
 
 
 @pytest.mark.parametrize(

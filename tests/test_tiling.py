@@ -10,6 +10,7 @@ import aslant
 from aslant.drawing import polygon
 from aslant.geometry.boxes import to_corners
 from aslant.inference import blocks, tiling
+from aslant.inference.seams import Found, merge_passes
 from aslant.inference.tiling import plan, spans
 from aslant.spec import Architecture, Coarse, ModelSpec, Picked
 
@@ -147,10 +148,20 @@ def short_sighted(pixels):
     return boxes, np.where(long.any(2, keepdims=True), 0.95, scores)
 
 
+def test_a_doubtful_large_object_hides_no_small_ones():
+    def found(*rows):
+        return Found.from_table(np.pad(rows, ((0, 0), (0, 3))))
+
+    boats = found([100, 100, 40, 12, 0, 0.55], [160, 100, 40, 12, 0, 0.5])
+    for score, expected in ((0.3, [0.55, 0.5, 0.3]), (0.45, [0.45])):
+        parts = merge_passes([boats], found([130, 100, 400, 40, 0, score]), least=0.4)
+        assert [x for part in parts for x in part.scores] == expected
+
+
 @pytest.mark.parametrize("options", [{}, {"scales": [1, 0.9]}])
 def test_a_coarse_pass_finds_the_large_objects_and_each_once(options):
     boxes = [[400, 100, 360, 40, 0.1], [150, 400, 76, 24, 1], [500, 400, 30, 10, 0]]
-    spec = detector(tile=1024, nms_iou=0.5, coarse=Coarse(0.25, 80)).spec
+    spec = detector(tile=1024, coarse=Coarse(0.25, 80)).spec
     found = aslant.Detector(spec, short_sighted).predict(scene(boxes), **options)
     assert len(found) == len(boxes)
     assert aslant.iou(boxes, found.boxes).max(1).min() > 0.75

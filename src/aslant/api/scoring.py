@@ -81,6 +81,7 @@ def judge(
         settings = resolve(read_recipe(Path(recipe)) if recipe else {})[1]
         collection = Collection(data, settings.source(Path(data), **source or {}))
         data = collection.get(split := split or collection.scored_split)
+        data = data.with_classes(settings.classes) if settings.classes else data
     with _warnings() as notes:
         found = [_detect(data, x, options) for x in models] + [_read(data, x) for x in predictions]
         matchings = [Matching(data, images) for _, images in found]

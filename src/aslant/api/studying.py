@@ -1,17 +1,18 @@
 """Training every row of a study over its seeds, and tabulating the results."""
 
+import json
 import logging
 import statistics
 import timeit
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from aslant.api.models import load, require_torch, train
 from aslant.errors import AslantError
-from aslant.files import PathLike, write_bytes
+from aslant.files import PathLike, read_text, write_bytes
+from aslant.labels.dataset import Dataset
 from aslant.labels.reading import Collection
 from aslant.presets import Settings, preset
 from aslant.reports.study import Result, write_results
@@ -50,12 +51,50 @@ def _milliseconds(run: Path, side: int) -> float:
     return 1e3 * statistics.median(times[1:])
 
 
-def _scores(run: Path, collection: Collection, split: str) -> dict[str, Any]:
+def _scored_sets(
+    rows: list[Row], data: PathLike, split: str, source: dict[str, Any]
+) -> list[Dataset]:
+    """What each row is scored on. Any mistake in that stops the study before it trains."""
+    collections: dict[str, Collection] = {}
+    sets = []
+    for row in rows:
+        recipe = resolve(row.settings)[1]
+        reading = recipe.source(Path(data), **source)
+        if (key := repr(reading)) not in collections:
+            collections[key] = Collection(data, reading)
+        scored, trained = collections[key].get(split), collections[key].joined(recipe.train_on)
+        if {x.path for x in scored if x.area is None} & {x.path for x in trained}:
+            raise AslantError(
+                f"Row {row.name!r} would be scored on {split} images that it trains on. "
+                "Give the study another split, or another train_on."
+            )
+        sets.append(scored.with_classes(recipe.classes) if recipe.classes else scored)
+    return sets
+
+
+def _claim(folder: Path, row: Row) -> None:
+    """A row's runs count only for the settings that they were started with."""
+    from aslant.training.planning import FREE_ON_RESUME
+
+    path = folder / "row.json"
+    settings = {k: v for k, v in row.settings.items() if k not in FREE_ON_RESUME}
+    text = json.dumps({"model": row.model, **settings}, sort_keys=True, default=str)
+    if any(folder.glob("seed-*/*.safetensors")) and path.exists() and read_text(path) != text:
+        raise AslantError(
+            f"{folder} was started with other settings, which {path.name} there lists. "
+            "Give those, remove that folder, or give the study another."
+        )
+    write_bytes(path, text.encode())
+
+
+def _scores(run: Path, data: Dataset, split: str) -> dict[str, Any]:
     """Kept in the run's folder, so that a study that resumes does not score it again."""
-    path = run / f"scores-{split}.json"
+    from aslant.training.planning import labels_digest
+
+    path = run / f"scores-{split}-{labels_digest(data)[:8]}.json"
     if not path.exists():
-        write_bytes(path, msgspec.json.encode(load(run).evaluate(collection.get(split)).to_dict()))
-    return dict(msgspec.json.decode(path.read_bytes()))
+        write_bytes(path, json.dumps(load(run).evaluate(data).to_dict()).encode())
+    return dict(json.loads(read_text(path)))
 
 
 def study(
@@ -78,19 +117,17 @@ def study(
         return [Result(x.name, _sizes(x, plan.classes, plan.side), x.published) for x in rows]
     if data is None or output is None:
         raise AslantError("A study needs DATA and a folder (-o DIR), unless it is a --dry-run.")
-    results, split = [], plan.split or "val"
-    reads = [resolve(row.settings)[1].source(Path(data), **source or {}) for row in rows]
-    collections = {text: Collection(data, x) for text, x in {repr(x): x for x in reads}.items()}
-    for row, read in zip(rows, reads, strict=True):
-        classes = collections[repr(read)].get(split).classes  # a wrong split stops it now
-        results.append(Result(row.name, _sizes(row, len(classes), plan.side), row.published))
+    results, sets = [], _scored_sets(rows, data, plan.split, source or {})
+    for row, scored in zip(rows, sets, strict=True):
+        _claim(Path(output, row.folder), row)
+        results.append(Result(row.name, _sizes(row, len(scored.classes), plan.side), row.published))
     for seed in plan.seeds:  # a whole table comes first, and then its spread
-        for row, read, result in zip(rows, reads, results, strict=True):
+        for row, scored, result in zip(rows, sets, results, strict=True):
             _log.info("%s, seed %d", row.name, seed)
             run = Path(output, row.folder, f"seed-{seed}")
             own: Settings = row.settings | {"seed": seed}
             train(data, row.model, run, source=source, resume=True, **own)
-            scores = _scores(run, collections[repr(read)], split)
+            scores = _scores(run, scored, plan.split)
             result.ap50.append(scores["map50"])
             result.ap75.append(scores["map75"])
             result.milliseconds = result.milliseconds or _milliseconds(run, plan.side)

@@ -22,7 +22,7 @@ from aslant.inference.detector import THREADS, Detector
 from aslant.spec import COUNTS_KEY, METADATA_KEY, ModelSpec, parse_versioned
 from aslant.telemetry import silenced
 
-_first_use = threading.RLock()
+_first_use = threading.Lock()
 
 
 @cache
@@ -66,7 +66,7 @@ class OpenVinoRuntime:
         self._compiled: dict[tuple[int, ...], Any] = {}
         self._idle: dict[tuple[int, ...], list[Any]] = {}
         self._locks: dict[tuple[int, ...], threading.Lock] = {}
-        self._warm = False
+        self._reading, self._warm = threading.Lock(), False
 
     def _cached(self, what: object, make: Callable[[], bytes]) -> bytes:
         key = self._digest, _machine(), what
@@ -102,7 +102,7 @@ class OpenVinoRuntime:
         fresh = []
 
         def make() -> bytes:
-            with _first_use:
+            with self._reading:
                 model = self._model.clone()
             # In bf16, OpenVINO keeps fp32 only between the last convolutions and an output. That
             # covers box decoding, and covers the RoI grid once the grid is an output too.

@@ -193,7 +193,7 @@ class Scene:
             parts = iter([suppress(concatenate(list(parts)), nms_iou)])
         if self.spec.coarse:
             large = suppress(concatenate(list(self._parts(result, coarse=True))), nms_iou)
-            parts = merge_passes(parts, large, nms_iou)
+            parts = merge_passes(parts, large, self.spec.min_score)
         for found in parts:
             kept = found.scores >= self.min_score
             if self.area is not None:

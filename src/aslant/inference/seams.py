@@ -13,6 +13,7 @@ _EDGE = 4, 0.04  # pixels, plus a share of a box's length: nearer to an edge it 
 _JITTER = 8, 0.1  # likewise: how far two tiles may differ on a centre
 _COVERED = 0.5  # of a piece, by the whole object that it is part of
 _INSIDE = 0.7  # likewise, of a box that is not known to be a piece
+_SAME = 0.5  # IoU of two passes' boxes for one object
 _JOINED = 0.1  # of a piece, by another piece of its object
 _PARALLEL = np.cos(np.radians(20))
 
@@ -142,17 +143,18 @@ def merge(parts: Sequence[Found], nms_iou: float) -> Found:
     return concatenate([kept, whole.take(whole.spare)])
 
 
-def merge_passes(parts: Iterable[Found], large: Found, nms_iou: float) -> Iterator[Found]:
+def merge_passes(parts: Iterable[Found], large: Found, least: float) -> Iterator[Found]:
     """The parts of a first pass, and then the `large` objects of a coarse one, each object once.
 
-    The first pass sees only a stretch of a large object, and may take that for a whole one.
+    The first pass sees only a stretch of a large object, and may take that for a whole one. A large
+    object that scores under `least` displaces no such stretch.
     """
     kept = np.ones(len(large.scores), bool)
     for part in parts:
         pairs = overlaps(part.boxes, large.boxes, part.labels, large.labels)
         own, other = part.scores[pairs.first], large.scores[pairs.second]
-        same = pairs.iou > nms_iou
+        same = pairs.iou > _SAME
         kept[pairs.second[same & (own > other)]] = False
-        inside = (pairs.cover > _INSIDE) & (other > own / 2)
+        inside = (pairs.cover > _INSIDE) & (other > own / 2) & (other >= least)
         yield part.take(_without(part, pairs.first[np.where(same, own <= other, inside)]))
     yield large.take(kept)

@@ -1,6 +1,7 @@
 """Running a torch network: on an accelerator, from a safetensors file, or while it trains."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -26,7 +27,8 @@ def lane(network: Network, device: torch.device, precision: str) -> Lane:
         np.stack(tiles, out=pixels.numpy())
         if stream is not None:  # the weights may just have been written
             stream.wait_stream(torch.cuda.default_stream(device))
-        with torch.no_grad(), autocast(device, precision), torch.cuda.stream(stream):
+        on_stream = nullcontext() if stream is None else torch.cuda.stream(stream)
+        with torch.no_grad(), autocast(device, precision), on_stream:
             outputs = network(pixels.to(device, non_blocking=pinned))
             boxes, scores = (x.to("cpu", non_blocking=pinned) for x in outputs)
         if stream is not None:

@@ -40,7 +40,8 @@ def compute_type(device: torch.device, precision: str) -> torch.dtype:
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     kind = compute_type(device, precision)
     lowered = kind != torch.float32
-    return torch.autocast(device.type, kind if lowered else None, lowered)
+    # Its cache of cast weights is shared by all threads, whose streams would race for it.
+    return torch.autocast(device.type, kind if lowered else None, lowered, cache_enabled=False)
 
 
 @cache

@@ -57,7 +57,7 @@ def _step(
     learner: Learner, batch: Batch, step: int, progress: float, rank: int
 ) -> dict[str, float]:
     # Seeded by the step, so that a resumed run draws what an unbroken one would.
-    torch.manual_seed(learner.recipe.seed * 1_000_003 + step + (rank << 56))
+    torch.manual_seed(learner.recipe.seed * 1_000_003 + step + rank * 0x9E3779B1)
     return learner.step(batch, step, progress)
 
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from torch import Tensor
 
 from aslant.errors import AslantError
-from aslant.files import clear_drafts, write_bytes
+from aslant.files import clear_drafts, read_text, write_bytes
 from aslant.model_files import BEST, EXPORTED, LAST, read_description
 from aslant.networks.weights import save_tensors
 from aslant.presets import Settings
@@ -27,6 +27,7 @@ _CHECKPOINT, _METRICS, _CURVES, _RECIPE = (
     "curves.png",
     "recipe.toml",
 )
+_DIGEST = ".labels"
 _FILES = (BEST, LAST, EXPORTED, _CHECKPOINT, _METRICS, _CURVES, _RECIPE)
 
 
@@ -111,5 +112,11 @@ class RunFolder:
             write_bytes(self.path / _METRICS, text.getvalue().encode())
             plot_curves(state.history, self.path / _CURVES)
 
-    def finish(self) -> None:
+    def read_digest(self) -> str | None:
+        """Of the labels that a finished run had. Runs of format 1 did not keep it."""
+        path = self.path / _DIGEST
+        return read_text(path) if path.exists() else None
+
+    def finish(self, state: RunState) -> None:
+        write_bytes(self.path / _DIGEST, state.data.encode())
         (self.path / _CHECKPOINT).unlink()

@@ -76,6 +76,7 @@ def _crops(data: Dataset, learner: Learner, team: Team, folder: RunFolder) -> It
         data = teach(data, _teacher(recipe.teacher, learner.device, recipe.precision))
     crops = Crops(data, recipe, spec.scale, (team.rank, team.size))
     with decoded(crops.patches, recipe.cache_gb * 1e9 / team.local_size, folder.decoded, team.rank):
+        team.wait_for_all()
         yield crops
 
 
@@ -111,7 +112,7 @@ def _lead(
         Loop(learner, crops, folder, state, started).run(validation, team)
         _log.info("Exporting.")
         _export(load_network(folder.path / BEST), crops, validation, folder.path / EXPORTED)
-        folder.finish()
+        folder.finish(state)
         team.announce(None)
 
 
@@ -145,9 +146,8 @@ def _run(
         return
     state = new_state(model, changes, sets[0], labels_digest(*sets))
     if resume and folder.finished:
-        done = RunState(
-            model=read_spec(output / BEST).name, settings=folder.read_settings(), data=state.data
-        )
+        name, digest = read_spec(output / BEST).name, folder.read_digest() or state.data
+        done = RunState(model=name, settings=folder.read_settings(), data=digest)
         check_same(done, state, set(changes), output)
         _log.info("%s is already finished.", output)
         team.announce(None)

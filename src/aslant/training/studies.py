@@ -40,7 +40,7 @@ class Study(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     recipe: str | None = None
     set: dict[str, Any] = {}
     seeds: Annotated[tuple[int, ...], Meta(min_length=1, max_length=100)] = (0,)
-    split: str | None = None
+    split: str = "val"
     side: Side = 1024
     classes: Annotated[int, Meta(ge=1, le=10_000)] = 15
 

@@ -19,6 +19,7 @@ import torch.distributed as dist
 from aslant.errors import AslantError
 from aslant.networks.devices import pick_device
 
+_STEP_TIMEOUT = timedelta(minutes=20)  # NCCL does not notice that a process has died
 _PATIENCE = timedelta(hours=12)  # the others wait while the first validates a large set
 _LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 _LOOPBACK["NCCL_SOCKET_IFNAME"] = "lo"
@@ -31,6 +32,7 @@ class Team(NamedTuple):
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
+    patient: Any = None  # a gloo group, for the waits that may be long
 
     def device(self, name: str) -> torch.device:
         device = pick_device(name)
@@ -47,20 +49,27 @@ class Team(NamedTuple):
         """What the leader passes, in every process. It goes by gloo, so no GPU waits for it."""
         held = [message]
         if self.size > 1:
-            dist.broadcast_object_list(held, src=0, device=torch.device("cpu"))
+            dist.broadcast_object_list(held, src=0, group=self.patient)
         return held[0]
+
+    def wait_for_all(self) -> None:
+        if self.size > 1:
+            dist.barrier(self.patient)
 
 
 @contextmanager
 def _joined(team: Team, **meeting: Any) -> Iterator[Team]:
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     dist.init_process_group(
-        backend, timeout=_PATIENCE, rank=team.rank, world_size=team.size, **meeting
+        backend, timeout=_STEP_TIMEOUT, rank=team.rank, world_size=team.size, **meeting
     )
     try:
-        yield team
-    finally:
-        dist.destroy_process_group()
+        yield team._replace(patient=dist.new_group(timeout=_PATIENCE, backend="gloo"))
+    except BaseException:
+        if not torch.cuda.is_initialized():  # NCCL would wait for the step that will never end
+            dist.destroy_process_group()
+        raise
+    dist.destroy_process_group()
 
 
 def _start_follower(rank: int, size: int, folder: Path) -> "subprocess.Popen[bytes]":
