@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from aslant.geometry.boxes import Flags, Floats, Ints
 
@@ -20,14 +21,19 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def _compiled(function: _F) -> _F:
-    kernel: Any = njit(nogil=True, error_model="numpy")(function)
+    kernel: Any = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     # With no folder to write to, neither the package's nor the user's, each process compiles.
     with contextlib.suppress(RuntimeError):
         kernel.enable_caching()
     return cast(_F, kernel)
 
 
-@_compiled
+def _helper(function: _F) -> _F:
+    """For what only kernels call. As a kernel it would compile anew for each literal argument."""
+    return cast(_F, register_jitable(error_model="numpy")(function))
+
+
+@_helper
 def _turn(quads: Floats, i: int, a: int, b: int, c: int) -> float:
     """Twice the signed area of the triangle of corners a, b, c."""
     x, y = quads[i, a, 0], quads[i, a, 1]
@@ -36,7 +42,7 @@ def _turn(quads: Floats, i: int, a: int, b: int, c: int) -> float:
     )
 
 
-@_compiled
+@_helper
 def _swap(quads: Floats, i: int, a: int, b: int) -> None:
     for axis in range(2):
         quads[i, a, axis], quads[i, b, axis] = quads[i, b, axis], quads[i, a, axis]
@@ -72,7 +78,7 @@ def normalise(quads: Floats) -> Floats:
     return areas
 
 
-@_compiled
+@_helper
 def _clip(a: Floats, i: int, b: Floats, j: int, skip: int, work: Floats) -> tuple[int, int]:
     """Sutherland-Hodgman: cut a[i] by convex b[j], less its corner `skip` (-1 for none).
 
@@ -110,7 +116,7 @@ def _clip(a: Floats, i: int, b: Floats, j: int, skip: int, work: Floats) -> tupl
     return side, count
 
 
-@_compiled
+@_helper
 def _area(work: Floats, side: int, count: int) -> float:
     total = 0.0
     for k in range(1, count - 1):
@@ -118,7 +124,7 @@ def _area(work: Floats, side: int, count: int) -> float:
     return total / 2
 
 
-@_compiled
+@_helper
 def _intersection(a: Floats, i: int, b: Floats, j: int, limit: float, work: Floats) -> float:
     """The area that a[i] and b[j] share, given `limit`, the smaller of their own areas."""
     if limit <= 0:
@@ -188,7 +194,7 @@ def build_tree(leaves: Floats) -> Floats:
     return tree
 
 
-@_compiled
+@_helper
 def _search(tree: Floats, leaves: int, boxes: Floats, i: int, queue: Ints) -> tuple[int, int]:
     """Find the leaves that meet bounds `boxes[i]`. Their nodes are `queue[start:end]`."""
     x0, y0, group, x1, y1 = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3], boxes[i, 4]
@@ -232,6 +238,20 @@ def intersect_pairs(
     return np.array(rows), np.array(columns), np.array(shared)
 
 
+@_helper
+def _sort(values: Ints, start: int, end: int) -> None:
+    """Shell sort in place. Numba's own sort would add a second to a user's first prediction."""
+    gap = end - start
+    while gap > 1:
+        gap = gap // 3 + 1
+        for i in range(start + gap, end):
+            value, at = values[i], i
+            while at - gap >= start and values[at - gap] > value:
+                values[at] = values[at - gap]
+                at -= gap
+            values[at] = value
+
+
 @_compiled
 def suppress(
     quads: Floats, areas: Floats, tree: Floats, by_rank: Ints, schedule: Ints, threshold: float
@@ -273,7 +293,7 @@ def suppress(
                     top -= 1
                     stack[top] = ranks[j]
             if top < own:
-                stack[top:own].sort()
+                _sort(stack, top, own)
                 continue
             settled[i] = kept[i] = True
             for hit in range(beaten):

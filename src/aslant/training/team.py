@@ -66,7 +66,8 @@ def _joined(team: Team, **meeting: Any) -> Iterator[Team]:
     try:
         yield team._replace(patient=dist.new_group(timeout=_PATIENCE, backend="gloo"))
     except BaseException:
-        if not torch.cuda.is_initialized():  # NCCL would wait for the step that will never end
+        # NCCL would wait for a step that will never end.
+        if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             dist.destroy_process_group()
         raise
     dist.destroy_process_group()
