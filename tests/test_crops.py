@@ -151,6 +151,13 @@ def test_pasted_objects_lie_under_their_boxes_and_clear_of_the_others():
         assert np.triu(aslant.iou(boxes, boxes), 1).max() < 0.15
 
 
+def test_false_colour_moves_a_band_or_shares_it_out():
+    pixels, targets = drawn([painted(0, 20)], false_colour=1)
+    x, y = targets.boxes[:, 0, :2].long().T
+    seen = set(map(tuple, pixels[torch.arange(200), y, x].tolist()))
+    assert seen == {(255, 0, 0), (0, 255, 0), (0, 0, 255), (85, 85, 85)}
+
+
 @pytest.mark.parametrize("bands", [1, 3, 6])
 def test_degrading_changes_the_look_and_moves_nothing(bands):
     pixels = np.full((64, 64, bands), 40, np.uint8)

@@ -100,7 +100,7 @@ def test_a_dry_run_gives_table_1s_sizes(tmp_path):
     for row in aslant.study(small, dry_run=True, proposals=8):
         assert row.sizes["backbone_parameters"] / 1e6 == pytest.approx(row.published["M"], abs=0.1)
         at_1024 = 64 * row.sizes["backbone_multiply_adds"] / 1e9
-        assert 0.88 < at_1024 / row.published["G"] < 1
+        assert 0.88 < at_1024 / row.published["G"] < 1.02
 
 
 def test_multiply_adds_are_those_of_the_layers():

@@ -27,6 +27,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     help_format="plaintext",
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 for _command in (demo, predict, train, evaluate, study, export, check, convert, info):
     app.command(_command)

@@ -13,7 +13,6 @@ from aslant.imagery.resampling import GRID, Pixels
 from aslant.networks.matching import IGNORED
 from aslant.training.recipe import Recipe
 
-_TO_GREY = np.full((3, 3), 1 / 3)
 _SMALLEST = 10  # pixels
 _VISIBLE = 0.3  # an object with less of itself in the crop is neither taught nor background
 
@@ -79,8 +78,19 @@ def recolour(pixels: Pixels, strength: float, rng: np.random.Generator) -> Pixel
     return np.atleast_3d(cv2.transform(pixels, matrix))
 
 
+def false_colour(pixels: Pixels, rng: np.random.Generator) -> Pixels:
+    """The bands in another order, or each replaced by their mean."""
+    bands = pixels.shape[2]
+    mix = (
+        np.eye(bands)[rng.permutation(bands)]
+        if rng.random() < 0.6
+        else np.full((bands,) * 2, 1 / bands)
+    )
+    return np.atleast_3d(cv2.transform(pixels, mix))
+
+
 def degrade(pixels: Pixels, rng: np.random.Generator) -> Pixels:
-    """Some of what other sensors and weather do: false colour, haze, blur, noise, compression."""
+    """Some of what other sensors and weather do: gamma, haze, blur, noise and compression."""
     bands = pixels.shape[2]
     levels = np.linspace(0, 1, 256)[:, None] ** (1.6 ** rng.uniform(-1, 1))
     levels = levels ** (1.12 ** rng.uniform(-1, 1, bands))
@@ -92,8 +102,6 @@ def degrade(pixels: Pixels, rng: np.random.Generator) -> Pixels:
         levels = (levels - rng.uniform(0, 0.15)) * rng.uniform(1.1, 1.7)
     table = np.round(255 * levels.clip(0, 1)).astype(np.uint8)
     image: Any = cv2.LUT(pixels, table[:, None])
-    if bands == 3 and (luck := rng.random()) < 0.25:
-        image = cv2.transform(image, np.eye(3)[rng.permutation(3)] if luck < 0.15 else _TO_GREY)
     if (luck := rng.random()) < 0.5:
         soft = cv2.GaussianBlur(image, (5, 5), rng.uniform(0.4, 1.2))
         amount = 1 if luck < 0.3 else -rng.uniform(0.3, 1.5)  # below 0, it sharpens

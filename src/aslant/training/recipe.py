@@ -61,6 +61,7 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     zoom: Annotated[float, Meta(ge=1, le=8)] = 1.3
     sizes: Annotated[tuple[Annotated[float, Meta(ge=0.4, le=4)], ...], Meta(min_length=1)] = (1,)
     colour: Share = 0.25
+    false_colour: Share = 0
     degrade: Share = 0
     paste: Share = 0
     black_margin: Share = 0

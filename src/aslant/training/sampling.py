@@ -11,7 +11,14 @@ from aslant.imagery.raster import BLANK
 from aslant.imagery.resampling import Pixels
 from aslant.labels.dataset import Dataset
 from aslant.networks.matching import BACKGROUND, Targets
-from aslant.training.augmentation import degrade, random_view, random_zoom, recolour, warp_objects
+from aslant.training.augmentation import (
+    degrade,
+    false_colour,
+    random_view,
+    random_zoom,
+    recolour,
+    warp_objects,
+)
 from aslant.training.pasting import Donors
 from aslant.training.patches import Patch, diagonals, given_objects, windows
 from aslant.training.recipe import Recipe
@@ -146,6 +153,8 @@ class Crops(torch.utils.data.Dataset[Batch]):
             row = self._donors.paste_row(pixels, boxes, self._labels[index], 0.9 * size * zoom, rng)
             boxes, labels = np.concatenate([boxes, row[0]]), np.concatenate([labels, row[1]])
         pixels = recolour(pixels, recipe.colour, rng)
+        if rng.random() < recipe.false_colour:
+            pixels = false_colour(pixels, rng)
         if rng.random() < recipe.degrade:
             pixels = degrade(pixels, rng)
         return Crop(
