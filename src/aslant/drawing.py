@@ -15,7 +15,7 @@ from aslant.imagery.raster import BLANK
 from aslant.imagery.resampling import Pixels
 
 _SUBPIXEL_BITS = 4
-_SHORTEST_CAPTIONED = 40  # pixels; captions would bury smaller objects
+_LEAST_CAPTIONED = 20, 40  # pixels across and along; captions would bury smaller objects
 
 
 def colour(label: int) -> tuple[int, ...]:
@@ -36,15 +36,21 @@ def outline(canvas: Pixels, corners: Floats, ink: tuple[int, ...], thickness: in
 def draw(pixels: Pixels, corners: Floats, labels: Ints, captions: list[str]) -> Pixels:
     """A copy of RGB pixels with `(N, 4, 2)` outlines, coloured by label."""
     canvas = np.array(pixels, order="C")
+    captioned = np.zeros(canvas.shape[:2], bool)
     for quad, label, caption in zip(corners, labels, captions, strict=True):
         ink = colour(int(label))
-        large = np.ptp(quad, axis=0).max() >= _SHORTEST_CAPTIONED
+        large = (
+            np.sort(np.linalg.norm(np.diff(quad[:3], axis=0), axis=1)) >= _LEAST_CAPTIONED
+        ).all()
         outline(canvas, quad, ink, 2 if large else 1)
         if large:
             font = cv2.FONT_HERSHEY_SIMPLEX
             (width, height), base = cv2.getTextSize(caption, font, 0.45, 1)
             x, y = quad[quad[:, 1].argmin()]
             x, y = int(max(0, min(x, canvas.shape[1] - width))), int(max(y, height + base))
+            if (place := captioned[y - height - base : y, x : x + width]).any():
+                continue
+            place[:] = True
             cv2.rectangle(canvas, (x, y - height - base), (x + width, y), ink, cv2.FILLED)
             cv2.putText(canvas, caption, (x, y - base), font, 0.45, (0, 0, 0), 1, cv2.LINE_AA)
     return canvas
