@@ -68,9 +68,7 @@ _SWIFT: Settings = {
 }
 
 # By backbone: what changes when a run starts from a trained model
-FINE_TUNING: dict[str, Settings] = {
-    "swift": {"learning_rate": 0.002, "zoom": 1.6, "degrade": 0.5, "paste": 0.4}
-}
+FINE_TUNING: dict[str, Settings] = {"swift": {"learning_rate": 0.001, "zoom": 1.6, "degrade": 0.5}}
 
 # The trained models in the package
 BUNDLED = {
