@@ -68,7 +68,9 @@ _SWIFT: Settings = {
 }
 
 # By backbone: what changes when a run starts from a trained model
-FINE_TUNING: dict[str, Settings] = {"swift": {"learning_rate": 0.001, "zoom": 1.6, "degrade": 0.5}}
+FINE_TUNING: dict[str, Settings] = {
+    "swift": {"learning_rate": 0.005, "backbone_rate": 0.15, "zoom": 1.6, "degrade": 0.5}
+}
 
 # The trained models in the package
 BUNDLED = {

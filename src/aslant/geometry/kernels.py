@@ -21,7 +21,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def _compiled(function: _F) -> _F:
-    kernel: Any = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    kernel: Any = njit(nogil=True, error_model="numpy")(function)
     # With no folder to write to, neither the package's nor the user's, each process compiles.
     with contextlib.suppress(RuntimeError):
         kernel.enable_caching()
@@ -30,7 +30,7 @@ def _compiled(function: _F) -> _F:
 
 def _helper(function: _F) -> _F:
     """For what only kernels call. As a kernel it would compile anew for each literal argument."""
-    return cast(_F, register_jitable(error_model="numpy")(function))
+    return register_jitable(error_model="numpy")(function)
 
 
 @_helper
