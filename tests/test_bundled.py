@@ -81,7 +81,7 @@ def test_fine_tuning_learns_new_classes_and_keeps_the_terms(scenes, tmp_path, mo
     )
     assert read_spec(tuned).classes == ("barge", "ship")
     assert read_spec(tuned).terms == aslant.info("aerial")["terms"]
-    assert aslant.evaluate(scenes, tuned).map50 > aslant.evaluate(scenes, scratch).map50
+    assert aslant.evaluate(scenes, tuned).map75 > aslant.evaluate(scenes, scratch).map75 + 20
 
 
 @pytest.mark.parametrize(("data", "least"), [("hrsc", 80), ("nwpu", 85)])
