@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -104,9 +105,14 @@ def train(
     if not sets:
         raise AslantError("Give at least one data set to train on.")
     parts = _training_parts(sets, resolve(changes)[1], source or {}, validation)
+    for part, role in zip(parts, ("training", "validation"), strict=True):
+        if all(sample.objects.difficult.all() for sample in part):
+            raise AslantError(f"The {role} images of {part.name} have no objects. Add labels.")
     from aslant.training.runs import run
+    from aslant.training.team import run_together
 
-    run(parts, str(model), Path(output), changes, resume, started)
+    work = partial(run, parts, str(model), Path(output), changes, resume, started)
+    run_together(work, changes.get("devices", 1))
     return Path(output)
 
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -34,11 +33,9 @@ from aslant.training.quantisation import quantise
 from aslant.training.recipe import overlay, resolve
 from aslant.training.run_folder import RunFolder, RunState
 from aslant.training.sampling import Crops
-from aslant.training.survey import (
-    as_seen,
-)
+from aslant.training.survey import as_seen
 from aslant.training.teaching import teach
-from aslant.training.team import Team, run_together
+from aslant.training.team import Team
 
 _INT8_LOSS = 1.0  # of AP50
 
@@ -131,7 +128,7 @@ def _follow(sets: tuple[Dataset, Dataset], folder: RunFolder, team: Team) -> Non
         follow(learner, crops, state.step, team)
 
 
-def _run(
+def run(
     sets: tuple[Dataset, Dataset],
     model: str,
     output: Path,
@@ -140,6 +137,11 @@ def _run(
     started: float,
     team: Team,
 ) -> None:
+    """Train on the first set and validate on the second, with `changes` to the model's settings.
+
+    Each process of the team calls it. `started` is the `time.monotonic()` from which a time budget
+    counts.
+    """
     folder = RunFolder(output)
     if team.rank:
         _follow(sets, folder, team)
@@ -159,23 +161,3 @@ def _run(
             check_same(stored, state, set(overlay({}, changes)), output)
             stored.settings |= {k: state.settings[k] for k in FREE_ON_RESUME & changes.keys()}
         _lead(sets, model, folder, stored or state, started, team)
-
-
-def run(
-    sets: tuple[Dataset, Dataset],
-    model: str,
-    output: Path,
-    changes: Settings,
-    resume: bool,
-    started: float,
-) -> None:
-    """Train on the first set and validate on the second, with `changes` to the model's settings.
-
-    `started` is the `time.monotonic()` from which a time budget counts.
-    """
-    for part, role in zip(sets, ("training", "validation"), strict=True):
-        if all(sample.objects.difficult.all() for sample in part):
-            raise AslantError(f"The {role} images of {part.name} have no objects. Add labels.")
-    run_together(
-        partial(_run, sets, model, output, changes, resume, started), changes.get("devices", 1)
-    )
