@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test benchmark
+.PHONY: demo test stress benchmark
 
 demo: .venv/installed
 	$(BIN)/aslant demo
@@ -12,6 +12,9 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2
+
+stress: .venv/installed
+	$(BIN)/pytest --numprocesses 2 --thorough --timeout 3600 tests/test_kills.py tests/test_fuzzing.py
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks

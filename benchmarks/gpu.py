@@ -26,9 +26,9 @@ NEEDS = ()
 BATCHES = {"swift-n": 16, "oriented-rcnn-r50": 4, "skynet-r50": 4}
 
 
-def rate(call, amount, seconds):
+def rate(call, amount, seconds, warm=2):
     """How much of `amount` a call gets through each second, once it has warmed up."""
-    for _ in range(3 if seconds > 1 else 1):
+    for _ in range(warm if seconds > 1 else 1):
         call()
     start, calls = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < seconds:
@@ -38,14 +38,14 @@ def rate(call, amount, seconds):
 
 
 def training(setting, preset, data, side, seconds, **changes):
-    """With `precision`, the crops are drawn between the steps, as a plain loop would."""
     recipe = resolve(PRESETS[preset] | {"crop": side, "batch": BATCHES[preset]} | changes)[1]
     learner = Learner(untrained(preset), recipe, torch.device(setting.device))
     crops = Crops(data, recipe, 1)
     with decoded(crops.patches, 4e9, setting.work / "decoded"):
-        plain = map(crops.__getitem__, range(10**9))
-        drawn = plain if "precision" in changes else batches(learner, crops, 0, Team())
-        return rate(lambda: learner.step(next(drawn), 0, 0), recipe.batch * side**2 / 1e6, seconds)
+        drawn = batches(learner, crops, 0, Team())
+        amount = recipe.batch * side**2 / 1e6
+        # Enough steps to use up the batches that the workers drew ahead
+        return rate(lambda: learner.step(next(drawn), 0, 0), amount, seconds, warm=30)
 
 
 def predicting(setting, preset, scene, seconds, plain):
@@ -71,7 +71,7 @@ def run(setting):
         print("Not run: there is no CUDA device.")
         return
     # On a CPU it only shows that it runs.
-    side, seconds, repeats = (1024, 8, (11, 6)) if setting.device != "cpu" else (128, 0.5, (1, 1))
+    side, seconds, repeats = (1024, 3, (12, 8)) if setting.device != "cpu" else (128, 0.5, (1, 1))
     pixels, drawn = render()
     classes = tuple(map(str, range(15)))
     images = (

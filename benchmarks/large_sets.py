@@ -13,7 +13,7 @@ from aslant.synthetic import render
 from benchmarks.measuring import header, process, row
 
 NEEDS = ()
-# The side of a scene, and how many have it: 2,806 scenes and 14 gigapixels
+# The side of a scene, and how many have it: 2,806 scenes and 11 gigapixels
 SIDES = {800: 700, 1200: 900, 2000: 750, 3000: 250, 4000: 188, 6000: 14, 13_000: 3, 20_000: 1}
 
 

@@ -30,7 +30,7 @@ def run(setting):
         network = untrained(preset, classes=1)
         with torch.no_grad():
             for _ in range(30):
-                network.pyramid(torch.from_numpy(pixels[:, :256, :256]))
+                network.features(torch.from_numpy(pixels[:, :256, :256]))
         paths[preset] = exported(
             setting, preset, network, int8=True, calibrate=setting.work / "calibration"
         )

@@ -32,7 +32,7 @@ def run(setting):
         network = untrained(preset)
         with torch.no_grad():  # statistics that keep random weights' activations in range
             for _ in range(30):
-                network.pyramid(torch.from_numpy(pixels[:, :128, :128]))
+                network.features(torch.from_numpy(pixels[:, :128, :128]))
         path = exported(setting, preset, network.eval())
         with (
             torch.no_grad(),

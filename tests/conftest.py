@@ -9,11 +9,19 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from playwright.sync_api import sync_playwright
 from vessels import write_scenes
 
 import aslant
 from aslant.cli.app import run
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="kill and fuzz at full length")
+
+
+@pytest.fixture
+def thorough(request):
+    return request.config.getoption("--thorough")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -68,6 +76,8 @@ def command(capsys):
 @pytest.fixture
 def page():
     """A tab in headless Chromium. A script error, a dialog or a request fails the test."""
+    from playwright.sync_api import sync_playwright
+
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not on the PATH")
     faults = []

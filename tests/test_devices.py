@@ -131,8 +131,6 @@ class Waits(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         name = function.__name__.partition(".")[0]
-        if name == "box_iou_rotated":  # which has no meta kernel, and does not wait
-            return args[0].new_empty(len(args[0]), len(args[1]))
         if name in ("nms", "nonzero"):
             self.counts[name] += 1
             return args[0].new_empty((4, 1)[: 1 + (name == "nonzero")], dtype=torch.long)

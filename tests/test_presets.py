@@ -272,7 +272,7 @@ def test_other_timm_backbones(backbone):
     architecture = Architecture(backbone=backbone, neck_width=8, roi_width=8, proposals=16)
     network = Network(ModelSpec(name="", architecture=architecture, classes=("a", "b"), tile=96))
     batch = rendered(2, 96)[0]
-    assert [x.shape[1:] for x in network.pyramid(batch.pixels)[:4]] == [
+    assert [x.shape[1:] for x in network.features(batch.pixels)[1][:4]] == [
         (8, side, side) for side in (24, 12, 6, 3)
     ]
     assert_learns_something_finite(network, batch)

@@ -78,10 +78,12 @@ def test_sampling_caps_the_positives_and_fills_with_background():
     assert len(set(index[0].tolist())) == 8
 
 
-def test_the_gpu_overlap_routine_has_our_angle_convention():
+def test_the_gpu_overlap_routine_agrees_and_gives_padding_nothing():
     a, b = boxes(40, 2), boxes(50, 3)
     a[0] = 0  # padding
-    np.testing.assert_allclose(matching.torchvision_iou(a, b), aslant.iou(a, b), atol=1e-3)
+    overlap = matching.paired_iou(a.unsqueeze(1), b)
+    np.testing.assert_allclose(overlap, aslant.iou(a, b), atol=2e-5)
+    assert not overlap[0].any()
 
 
 def test_the_shape_coder_has_no_jump_and_holds_a_squares_angle():

@@ -9,9 +9,11 @@ import torch
 from small import build, enliven, rendered
 
 import aslant
+from aslant.networks.imitation import imitation_loss
 from aslant.networks.matching import IGNORED
 from aslant.networks.network import Network
 from aslant.networks.transfer import take_weights
+from aslant.training.learner import Learner
 from aslant.training.patches import Patch
 from aslant.training.teaching import teach
 
@@ -60,3 +62,33 @@ def test_with_other_bands_a_grey_image_gives_what_it_gave(bands):
     parent, grey = enliven(build("swift-n")[0]), rendered(1, 96)[0].pixels[..., :1]
     found = child_of(parent, bands=bands)(grey.repeat(1, 1, 1, len(bands)))
     torch.testing.assert_close(found[1], parent(grey.repeat(1, 1, 1, 3))[1], atol=1e-4, rtol=0)
+
+
+def test_imitation_asks_only_for_what_a_linear_map_cannot_give():
+    torch.manual_seed(0)
+    own, noise = torch.randn(8, 6, 16, 16), torch.randn(8, 4, 16, 16)
+    mapped = torch.einsum("bcyx,dc->bdyx", own, torch.randn(4, 6)) * 50 + 7
+    half = torch.cat([mapped, noise], 1)
+    losses = [imitation_loss([own], [guide]).item() for guide in (mapped, half, noise)]
+    assert losses == pytest.approx([0, 0.5, 1], abs=0.02)
+
+
+@pytest.mark.parametrize("preset", ["swift-n", "skynet-r18"])
+def test_a_student_comes_to_carry_its_teachers_features(trained, preset):
+    found = []
+    for distil in (1e-6, 10):
+        learner = Learner(*build(preset, teacher=str(trained), distil=distil), torch.device("cpu"))
+        steps = [learner.step(rendered(4, 96, seed)[0], 100, 0) for seed in range(12)]
+        found.append(steps[-1]["loss_imitation"] / distil)
+    assert found[1] < 0.95 * found[0]
+
+
+def test_a_teacher_that_cannot_be_imitated_is_refused(trained):
+    with pytest.raises(aslant.AslantError, match="needs a teacher"):
+        build("swift-n", distil=1)
+    network, recipe = build("swift-n", teacher=str(trained / "model.onnx"), distil=1)
+    with pytest.raises(aslant.AslantError, match="safetensors"):
+        Learner(network, recipe, torch.device("cpu"))
+    recipe = msgspec.structs.replace(recipe, teacher=str(trained))
+    with pytest.raises(aslant.AslantError, match="must take the bands grey"):
+        Learner(child_of(network, bands=("grey",)), recipe, torch.device("cpu"))

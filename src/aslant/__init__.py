@@ -7,13 +7,14 @@ from aslant.errors import AslantError
 
 if TYPE_CHECKING:
     from aslant.api.data import check, convert, write
-    from aslant.api.models import export, info, load, train
+    from aslant.api.models import export, info, train
     from aslant.api.predicting import predict
     from aslant.api.scoring import compare, evaluate
     from aslant.api.studying import study
     from aslant.evaluation.precision import Scores
     from aslant.geometry.overlap import iou, nms
     from aslant.inference.detector import Detector
+    from aslant.inference.loading import load
     from aslant.labels.dataset import Dataset
     from aslant.labels.detections import Detections
     from aslant.labels.reading import read_dataset, read_predictions
@@ -46,13 +47,14 @@ __all__ = [
 # Each name is imported on first use, so that `aslant --help` loads none of them.
 _MODULES = {
     "api.data": ("check", "convert", "write"),
-    "api.models": ("export", "info", "load", "train"),
+    "api.models": ("export", "info", "train"),
     "api.predicting": ("predict",),
     "api.scoring": ("compare", "evaluate"),
     "api.studying": ("study",),
     "evaluation.precision": ("Scores",),
     "geometry.overlap": ("iou", "nms"),
     "inference.detector": ("Detector",),
+    "inference.loading": ("load",),
     "labels.dataset": ("Dataset",),
     "labels.detections": ("Detections",),
     "labels.reading": ("read_dataset", "read_predictions"),

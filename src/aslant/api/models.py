@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,8 @@ import msgspec
 
 from aslant.errors import AslantError, unknown
 from aslant.files import PathLike, write_bytes
-from aslant.inference.detector import Detector
-from aslant.inference.openvino_runtime import OpenVinoRuntime, onnx_detector
+from aslant.inference.loading import require_torch
+from aslant.inference.openvino_runtime import OpenVinoRuntime
 from aslant.labels.dataset import Dataset, combine
 from aslant.labels.reading import Collection
 from aslant.model_files import locate
@@ -22,40 +21,7 @@ from aslant.training.recipe import Recipe, overlay, read_recipe, resolve, source
 
 Data = PathLike | Dataset
 
-_PRECISIONS = ("auto", "bf16", "fp32")
 _DOTA_CLASSES = 15
-_TRAIN_EXTRA = ("torch", "torchvision", "timm", "onnxscript", "matplotlib")
-
-
-def require_torch(purpose: str) -> None:
-    if not all(map(find_spec, _TRAIN_EXTRA)):
-        raise AslantError(
-            f"{purpose} needs the train extra. In Aslant's folder, run: pip install '.[train]'"
-        )
-
-
-def load(
-    model: PathLike | None = None, *, device: str = "cpu", precision: str = "auto"
-) -> Detector:
-    """Open a bundled model, a run folder, an .onnx or a .safetensors file; by default "aerial".
-
-    ONNX runs in OpenVINO on the CPU, and safetensors in torch on `device`; of a run folder's
-    files, the one that suits the device is used. `precision` is "fp32", "bf16", or "auto" for
-    bf16 where the hardware has it.
-    """
-    if precision not in _PRECISIONS:
-        raise unknown("precision", precision, _PRECISIONS)
-    path = locate(model, exported=device == "cpu")
-    if path.suffix == ".onnx":
-        if device != "cpu":
-            raise AslantError(f"{path} runs on the CPU. For {device}, give a .safetensors file.")
-        return onnx_detector(path, precision)
-    require_torch(f"Running {path}")
-    from aslant.inference.torch_runtime import torch_detector
-    from aslant.networks.devices import pick_device
-    from aslant.networks.weights import load_network
-
-    return torch_detector(load_network(path), pick_device(device), precision)
 
 
 def _training_parts(

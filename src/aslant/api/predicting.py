@@ -11,7 +11,6 @@ from typing import Any
 
 from aslant import __version__
 from aslant.api.data import write
-from aslant.api.models import load
 from aslant.drawing import save_picture
 from aslant.errors import AslantError
 from aslant.evaluation.precision import LOWEST_SCORE
@@ -20,6 +19,7 @@ from aslant.imagery.raster import Raster
 from aslant.imagery.sources import PREVIEW_SUFFIX, distinct_names, find_images, is_url
 from aslant.inference.cluster import cluster_workers
 from aslant.inference.journal import Journal
+from aslant.inference.loading import load
 from aslant.inference.overlapping import merge_scenes
 from aslant.inference.scenes import Options, Scene
 from aslant.labels import gis

@@ -44,7 +44,7 @@ def _warnings() -> Iterator[list[logging.LogRecord]]:
 def _detect(
     data: Dataset, model: "PathLike | Detector", options: dict[str, Any]
 ) -> tuple[str, list[Detections]]:
-    from aslant.api.models import load
+    from aslant.inference.loading import load
 
     if not isinstance(model, str | _PathLike):
         return model.spec.name, model.detect(data, **options)

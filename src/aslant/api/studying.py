@@ -4,14 +4,17 @@ import json
 import logging
 import statistics
 import timeit
+from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from aslant.api.models import load, require_torch, train
+from aslant.api.models import train
 from aslant.errors import AslantError
 from aslant.files import PathLike, read_text, write_bytes
+from aslant.inference.detector import CORES, Detector
+from aslant.inference.loading import load, require_torch
 from aslant.labels.dataset import Dataset
 from aslant.labels.reading import Collection
 from aslant.presets import Settings, preset
@@ -21,6 +24,7 @@ from aslant.training.recipe import overlay, resolve
 from aslant.training.studies import Row, read_study
 
 _TIMINGS = 9
+_MOST_JOBS = 64
 
 _log = logging.getLogger(__name__)
 
@@ -39,8 +43,14 @@ def _sizes(row: Row, classes: int, side: int) -> dict[str, int]:
     return network.parameter_counts() | multiply_adds(network, side)
 
 
-def _milliseconds(run: Path, side: int) -> float:
-    detector = load(run)
+def _detector(run: Path, row: Row) -> Detector:
+    """On the device that the row trains on."""
+    from aslant.networks.devices import pick_device
+
+    return load(run, device=str(pick_device(resolve(row.settings)[1].device)))
+
+
+def _milliseconds(detector: Detector, side: int) -> float:
     shape = (
         1,
         *[detector.spec.tile if detector.spec.fixed_tile else side] * 2,
@@ -87,14 +97,30 @@ def _claim(folder: Path, row: Row) -> None:
     write_bytes(path, text.encode())
 
 
-def _scores(run: Path, data: Dataset, split: str) -> dict[str, Any]:
-    """Kept in the run's folder, so that a study that resumes does not score it again."""
-    from aslant.training.planning import labels_digest
+class _Trial(NamedTuple):
+    """One row with one seed."""
 
-    path = run / f"scores-{split}-{labels_digest(data)[:8]}.json"
-    if not path.exists():
-        write_bytes(path, json.dumps(load(run).evaluate(data).to_dict()).encode())
-    return dict(json.loads(read_text(path)))
+    row: Row
+    seed: int
+    data: PathLike
+    source: dict[str, Any] | None
+    scored: Dataset
+    split: str
+    run: Path
+
+    def scores(self) -> dict[str, Any]:
+        """Kept in the run's folder, so that a study that resumes does not score it again."""
+        from aslant.training.planning import labels_digest
+
+        row, run = self.row, self.run
+        _log.info("%s, seed %d", row.name, self.seed)
+        own: Settings = row.settings | {"seed": self.seed}
+        train(self.data, row.model, run, source=self.source, resume=True, **own)
+        path = run / f"scores-{self.split}-{labels_digest(self.scored)[:8]}.json"
+        if not path.exists():
+            scores = _detector(run, row).evaluate(self.scored)
+            write_bytes(path, json.dumps(scores.to_dict()).encode())
+        return dict(json.loads(read_text(path)))
 
 
 def study(
@@ -103,15 +129,23 @@ def study(
     output: PathLike | None = None,
     *,
     dry_run: bool = False,
+    jobs: int = 1,
     source: dict[str, Any] | None = None,
     **settings: Any,
 ) -> list[Result]:
     """Train each row of a study file over its seeds, and write the table into `output`.
 
-    Called again, it goes on where it stopped. `dry_run` only counts the rows' sizes. `settings`
-    go on top of every row's, and may also hold `model` and `seeds`. See docs/studies.md.
+    Called again, it goes on where it stopped. `dry_run` only counts the rows' sizes. `jobs` runs
+    train at once. `settings` go on top of every row's, and may also hold `model` and `seeds`. See
+    docs/studies.md.
     """
     require_torch("A study")
+    from joblib import Parallel, delayed
+
+    if not 1 <= jobs <= _MOST_JOBS:
+        raise AslantError(f"The number of jobs is from 1 to {_MOST_JOBS}, not {jobs}.")
+    if jobs > 1:
+        settings = {"workers": max(0, CORES // jobs - 1)} | settings
     plan, rows = read_study(Path(file), settings)
     if dry_run:
         return [Result(x.name, _sizes(x, plan.classes, plan.side), x.published) for x in rows]
@@ -121,15 +155,21 @@ def study(
     for row, scored in zip(rows, sets, strict=True):
         _claim(Path(output, row.folder), row)
         results.append(Result(row.name, _sizes(row, len(scored.classes), plan.side), row.published))
-    for seed in plan.seeds:  # a whole table comes first, and then its spread
-        for row, scored, result in zip(rows, sets, results, strict=True):
-            _log.info("%s, seed %d", row.name, seed)
-            run = Path(output, row.folder, f"seed-{seed}")
-            own: Settings = row.settings | {"seed": seed}
-            train(data, row.model, run, source=source, resume=True, **own)
-            scores = _scores(run, scored, plan.split)
-            result.ap50.append(scores["map50"])
-            result.ap75.append(scores["map75"])
-            result.milliseconds = result.milliseconds or _milliseconds(run, plan.side)
-            write_results(results, Path(output))
+    trials = [  # a whole table comes first, and then its spread
+        _Trial(
+            row, seed, data, source, scored, plan.split, Path(output, row.folder, f"seed-{seed}")
+        )
+        for seed in plan.seeds
+        for row, scored in zip(rows, sets, strict=True)
+    ]
+    # One job gives each result as it comes. Several give theirs at the end, so that nothing
+    # else is running while a model is timed.
+    parallel = Parallel(jobs, return_as="generator" if jobs == 1 else "list", batch_size=1)
+    done = parallel(delayed(trial.scores)() for trial in trials)
+    for trial, scores, result in zip(trials, done, cycle(results)):
+        result.ap50.append(scores["map50"])
+        result.ap75.append(scores["map75"])
+        if result.milliseconds is None:
+            result.milliseconds = _milliseconds(_detector(trial.run, trial.row), plan.side)
+        write_results(results, Path(output))
     return results

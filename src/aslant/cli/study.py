@@ -14,6 +14,7 @@ def study(
     *,
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     dry_run: bool = False,
+    jobs: int = 1,
     model: str | None = None,
     seeds: str | None = None,
     assignments: Assignments = None,
@@ -26,6 +27,7 @@ def study(
         data: The data set to train and score on.
         output: The folder for the runs and the table. A study in it goes on where it stopped.
         dry_run: Only count each row's parameters and multiply-adds.
+        jobs: How many runs train at once. Small ones leave a GPU mostly idle.
         model: A preset in place of the study's own.
         seeds: In place of the study's own, such as 0,1,2.
         assignments: One setting for every row, as key=value; may be repeated.
@@ -34,4 +36,5 @@ def study(
 
     settings: dict[str, Any] = assigned_settings(assignments) | {"model": model}
     settings |= {"seeds": listed(seeds, int, "--seeds"), "source": reading.keywords()}
-    print(as_markdown(aslant.study(file, data, output, dry_run=dry_run, **settings)), end="")
+    results = aslant.study(file, data, output, dry_run=dry_run, jobs=jobs, **settings)
+    print(as_markdown(results), end="")

@@ -1,6 +1,7 @@
 """Running a torch network: on an accelerator, from a safetensors file, or while it trains."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
@@ -18,7 +19,7 @@ _BATCH_PIXELS = {"swift": 2**24, "retina": 2**22, "rcnn": 2**22}
 
 
 def lane(network: Network, device: torch.device, precision: str) -> Lane:
-    """On CUDA it has its own stream, and copies both ways through pinned memory."""
+    """On CUDA it has its own stream and thread, and copies both ways through pinned memory."""
     stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
     pinned = stream is not None
 
@@ -35,7 +36,10 @@ def lane(network: Network, device: torch.device, precision: str) -> Lane:
             stream.synchronize()
         return boxes.numpy(), scores.numpy()
 
-    return run
+    if stream is None:
+        return run
+    thread = ThreadPoolExecutor(1)  # cuDNN plans each convolution anew in each thread
+    return lambda tiles: thread.submit(run, tiles).result()
 
 
 def torch_detector(network: Network, device: torch.device, precision: str) -> Detector:

@@ -9,11 +9,13 @@ from torchvision.ops import box_iou
 
 from aslant.geometry.overlap import iou
 from aslant.networks.coders import upright_bounds
+from aslant.networks.soft_iou import paired_iou
 
 BACKGROUND = -1  # also the label of the rows that pad `Targets`
 IGNORED = -2  # teaches neither an object nor background
 
 _PAIRS_AT_ONCE = 2**22
+_TIE = 1e-4  # of IoU; above the rounding of float32
 
 
 class Targets(NamedTuple):
@@ -50,17 +52,10 @@ def upright_iou(objects: Tensor, candidates: Tensor) -> Tensor:
     return result
 
 
-def torchvision_iou(a: Tensor, b: Tensor) -> Tensor:
-    """IoU of `(N, 5)` and `(M, 5)` by torchvision, whose angles are anticlockwise degrees."""
-    a, b = (torch.cat([x[:, :4], -x[:, 4:].rad2deg()], 1) for x in (a, b))
-    result: Tensor = box_iou(a, b, fmt="cxcywhr")
-    return result.nan_to_num(0)
-
-
 def rotated_iou(objects: Tensor, candidates: Tensor) -> Tensor:
     """Exact IoU of the boxes themselves."""
     if objects.device.type not in ("cpu", "mps"):
-        return torch.stack(list(map(torchvision_iou, objects, candidates)))
+        return paired_iou(objects.unsqueeze(2), candidates.unsqueeze(1))
     # The spatial index is built over the second argument, and the objects are the fewer.
     pairs = zip(candidates.nan_to_num(0, 0, 0).cpu().numpy(), objects.cpu().numpy(), strict=True)
     return torch.stack([torch.from_numpy(iou(*pair)).float().T for pair in pairs]).to(objects)
@@ -78,7 +73,7 @@ def match(candidates: Tensor, targets: Targets, rule: Rule) -> tuple[Tensor, Ten
         if rule.rescue is not None:
             top = overlap.amax(2, keepdim=True)
             # Lifted above any IoU, so that the object which needs this candidate gets it.
-            overlap = overlap + ((overlap >= top - 1e-6) & (top > rule.rescue))
+            overlap = overlap + ((overlap >= top - _TIE) & (top > rule.rescue))
         value, index = overlap.max(1)
         owner = torch.where(value > best, index + start, owner)
         best = torch.maximum(best, value)

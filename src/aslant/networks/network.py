@@ -12,6 +12,7 @@ from aslant.networks.backbones.swift import SwiftBackbone
 from aslant.networks.heads.rcnn import RcnnHead
 from aslant.networks.heads.retina import RetinaHead
 from aslant.networks.heads.swift import SwiftHead
+from aslant.networks.imitation import imitation_loss
 from aslant.networks.matching import Targets
 from aslant.networks.necks.pyramid import Pyramid
 from aslant.networks.necks.top_down import TopDown
@@ -56,22 +57,35 @@ class Network(nn.Module):
                 rgb = 255 * torch.tensor(getattr(self.backbone, name)).view(-1, 1, 1)
                 self.register_buffer(name, rgb if bands == 3 else rgb.mean().repeat(bands, 1, 1))
 
-    def pyramid(self, pixels: Tensor) -> list[Tensor]:
+    def features(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """The backbone's four stages, and the neck's levels; both finest first."""
         if not isinstance(self.backbone, SwiftBackbone):
             pixels = (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std
-        stages = self.backbone(pixels)[self.head.first_stage :]
-        refined = [refine(x) for refine, x in zip(self.refiners, stages, strict=True)]
-        levels: list[Tensor] = self.neck(refined)
-        return levels
+        stages = self.backbone(pixels)
+        used = zip(self.refiners, stages[self.head.first_stage :], strict=True)
+        return stages, self.neck([refine(x) for refine, x in used])
+
+    def imitated(self, stages: list[Tensor], levels: list[Tensor]) -> list[Tensor]:
+        """Of those features, the ones at strides 8 to 32, which every network has."""
+        return [*stages[1:], *levels[1 - self.head.first_stage :][:3]]
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Candidates before NMS: boxes `(B, K, 5)` in pixels, and class scores `(B, K, C)`."""
-        candidates: tuple[Tensor, Tensor] = self.head(self.pyramid(pixels))
+        candidates: tuple[Tensor, Tensor] = self.head(self.features(pixels)[1])
         return candidates
 
-    def loss(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
-        """Scalars by name. Training minimises the sum of those that start with `loss_`."""
-        return self.head.loss(self.pyramid(pixels), targets)
+    def loss(
+        self, pixels: Tensor, targets: Targets, guides: list[Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        """Scalars by name. Training minimises the sum of those that start with `loss_`.
+
+        `guides` are a teacher's `imitated` features of the same pixels.
+        """
+        stages, levels = self.features(pixels)
+        values = self.head.loss(levels, targets)
+        if guides:
+            values["loss_imitation"] = imitation_loss(self.imitated(stages, levels), guides)
+        return values
 
     def parameter_counts(self) -> dict[str, int]:
         parts = {"parameters": self, "backbone_parameters": self.backbone}

@@ -17,6 +17,7 @@ from aslant.networks.sharing import batch_mean, share_statistics, shared_among
 from aslant.training.muon import Muon
 from aslant.training.recipe import Recipe
 from aslant.training.sampling import Batch
+from aslant.training.teaching import teacher_network
 
 _FINAL_RATE = 0.02
 _FP16_SCALE = 2**12  # on the loss, so that small gradients do not vanish; halved at each overflow
@@ -77,8 +78,8 @@ class _Loss(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, pixels: Tensor, *targets: Tensor) -> dict[str, Tensor]:
-        return self.network.loss(pixels, Targets(*targets))
+    def forward(self, pixels: Tensor, targets: Targets, guides: list[Tensor]) -> dict[str, Tensor]:
+        return self.network.loss(pixels, targets, guides)
 
 
 class Learner:
@@ -109,8 +110,9 @@ class Learner:
             plain = not architecture.from_timm or architecture.backbone.startswith("resnet")
             idle = len(architecture.experts) > 1 or not plain
             self._loss = DistributedDataParallel(self._loss, find_unused_parameters=idle)
-        if recipe.compile:
-            network.backbone.compile(dynamic=False)
+        self._teacher = teacher_network(recipe, network.spec, device) if recipe.distil else None
+        for each in filter(None, (network, self._teacher)) if recipe.compile else ():
+            each.backbone.compile(dynamic=False)
         self.optimizers = _optimizers(network, recipe, pretrained)
         self._trained = [weight for weight in network.parameters() if weight.requires_grad]
         self._pairs = _floats(self.average), _floats(network)
@@ -118,12 +120,19 @@ class Learner:
             _FP16_SCALE if compute_type(device, recipe.precision) == torch.half else 1
         )
 
+    @torch.no_grad()
+    def _guides(self, pixels: Tensor) -> list[Tensor]:
+        return self._teacher.imitated(*self._teacher.features(pixels)) if self._teacher else []
+
     def gradients(self, batch: Batch) -> dict[str, float]:
         """Leave the batch's clipped gradient in the weights. Returns what to log."""
-        tensors = (x.to(self.device, non_blocking=True) for x in (batch.pixels, *batch.targets))
+        tensors = batch.pixels, *batch.targets
+        pixels, *targets = (x.to(self.device, non_blocking=True) for x in tensors)
         with shared_among(self._processes):
             with autocast(self.device, self.recipe.precision):
-                values = self._loss(*tensors)
+                values = self._loss(pixels, Targets(*targets), self._guides(pixels))
+            if self._teacher:
+                values["loss_imitation"] = values["loss_imitation"] * self.recipe.distil
             total = torch.stack([v for k, v in values.items() if k.startswith("loss_")]).sum()
             (total * self._loss_scale).backward()  # type: ignore[no-untyped-call]
             if self._loss_scale != 1:

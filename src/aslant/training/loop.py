@@ -37,16 +37,17 @@ _log = logging.getLogger(__name__)
 def batches(learner: Learner, crops: Crops, first: int, team: Team) -> Iterator[Batch]:
     # On a CPU every core is better spent on the network, next to which crops cost little.
     feeds_gpu = learner.device.type == "cuda"
+    if (workers := learner.recipe.workers) is None:
+        workers = max(0, min(_MOST_WORKERS, CORES // team.local_size - 1)) * feeds_gpu
     # Forked workers share the decoded images; any other kind would get a copy each.
-    forks = feeds_gpu and sys.platform == "linux"
-    workers = min(_MOST_WORKERS, CORES // team.local_size - 1) if forks else 0
+    workers *= sys.platform == "linux"
     return iter(
         torch.utils.data.DataLoader(
             crops,
             batch_size=None,
             sampler=range(first, 2**62),
-            num_workers=max(0, workers),
-            multiprocessing_context="fork" if workers > 0 else None,
+            num_workers=workers,
+            multiprocessing_context="fork" if workers else None,
             worker_init_fn=lambda _: cv2.setNumThreads(0),
             pin_memory=feeds_gpu,
         )

@@ -26,7 +26,15 @@ from aslant.training.survey import (
 )
 
 # These do not change what is learnt, so a run may resume with others.
-FREE_ON_RESUME = {"device", "devices", "precision", "compile", "cache_gb", "checkpoint_seconds"}
+FREE_ON_RESUME = {
+    "device",
+    "devices",
+    "precision",
+    "workers",
+    "compile",
+    "cache_gb",
+    "checkpoint_seconds",
+}
 
 _log = logging.getLogger(__name__)
 

@@ -46,6 +46,7 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     class_map: dict[str, str] = {}
     sources: dict[str, Source] = {}
     teacher: str | None = None
+    distil: _Amount = 0
 
     # Crops
     scale: Scale | None = None
@@ -86,6 +87,7 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     device: str = "auto"
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
     devices: Annotated[int, Meta(ge=1, le=64)] = 1
+    workers: Annotated[int, Meta(ge=0, le=256)] | None = None
     compile: bool = False
     validations: Count = 4
     checkpoint_seconds: _Amount = 90
@@ -101,6 +103,8 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if sum(getattr(self, key) is not None for key in LENGTH_KEYS) > 1:
             raise ValueError("give only one of time, epochs and steps")
+        if self.distil and not self.teacher:
+            raise ValueError("distil needs a teacher")
         if self.time is not None and not self.seconds:
             raise ValueError(f"time {self.time!r} is not a duration such as 90s, 30m or 1h30m")
 

@@ -5,15 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import torch
-
 from aslant.errors import AslantError
 from aslant.files import write_bytes
-from aslant.inference.detector import Detector
+from aslant.inference.loading import load
 from aslant.inference.openvino_runtime import onnx_detector
-from aslant.inference.torch_runtime import torch_detector
 from aslant.labels.dataset import Dataset
-from aslant.model_files import BEST, EXPORTED, locate, read_spec
+from aslant.model_files import BEST, EXPORTED, read_spec
 from aslant.networks.network import Network
 from aslant.networks.weights import load_network
 from aslant.presets import Settings
@@ -42,13 +39,6 @@ _INT8_LOSS = 1.0  # of AP50
 _log = logging.getLogger(__name__)
 
 
-def _teacher(model: str, device: torch.device, precision: str) -> Detector:
-    path = locate(model, exported=device.type == "cpu")
-    if path.suffix == ".onnx":
-        return onnx_detector(path, precision)
-    return torch_detector(load_network(path), device, precision)
-
-
 def _export(network: Network, crops: Crops, validation: Dataset, path: Path) -> None:
     """Write the int8 model if the recipe asks for one and it is as good, and else the float one."""
     model = export_onnx(network)
@@ -70,7 +60,7 @@ def _crops(data: Dataset, learner: Learner, team: Team, folder: RunFolder) -> It
     spec, recipe = learner.network.spec, learner.recipe
     data = as_seen(data, spec, recipe)
     if recipe.teacher:
-        data = teach(data, _teacher(recipe.teacher, learner.device, recipe.precision))
+        data = teach(data, load(recipe.teacher, device=str(learner.device)))
     crops = Crops(data, recipe, spec.scale, (team.rank, team.size))
     with decoded(crops.patches, recipe.cache_gb * 1e9 / team.local_size, folder.decoded, team.rank):
         team.wait_for_all()
