@@ -6,6 +6,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from aslant.errors import AslantError
@@ -13,6 +14,10 @@ from aslant.errors import AslantError
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 2**30
+MAX_ENTRIES = 20_000_000
+# What starts an entry, and its name. In any other text, an entry is a line.
+_ENTRIES = {".xml": (b"<", "tags"), ".vrt": (b"<", "tags")}
+_ENTRIES |= dict.fromkeys([".json", ".geojson"], (b"[{", "lists and objects"))
 
 
 def check_size(path: Path) -> None:
@@ -22,9 +27,20 @@ def check_size(path: Path) -> None:
         raise AslantError(f"{path} is over the limit of 1 GiB for a text file. Split it.")
 
 
+def check_text(path: Path) -> None:
+    """Refuse a text file that is too large to parse, without holding it in memory."""
+    check_size(path)
+    if path.stat().st_size > MAX_ENTRIES:
+        marks, name = _ENTRIES.get(path.suffix.lower(), (b"\n", "lines"))
+        with path.open("rb") as file:
+            count = sum(x.count(m) for x in iter(partial(file.read, 2**22), b"") for m in marks)
+        if count > MAX_ENTRIES:
+            raise AslantError(f"{path} is over the limit of {MAX_ENTRIES:,} {name}. Split it.")
+
+
 def read_text(path: Path) -> str:
     """The UTF-8 text of a file, without a byte-order mark and with newlines as `\\n`."""
-    check_size(path)
+    check_text(path)
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -39,7 +55,7 @@ def _draft_of(path: Path) -> Path:
 
 
 def clear_drafts(path: Path) -> None:
-    """Remove what killed runs left of `path`. The caller must hold the lock on it."""
+    """Remove what killed runs left of `path`. A run that is still writing it will fail."""
     pattern = f".{glob.escape(path.name)}.*.draft"
     for draft in [*path.parent.glob(pattern), *path.glob(".Task1_*.draft")]:
         shutil.rmtree(draft) if draft.is_dir() else draft.unlink()

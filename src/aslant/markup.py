@@ -10,7 +10,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
 from aslant.errors import AslantError
-from aslant.files import check_size, read_text
+from aslant.files import check_text, read_text
 
 _T = TypeVar("_T")
 
@@ -36,7 +36,7 @@ class _Builder(TreeBuilder):
 
 
 def read_xml(path: Path) -> Element:
-    check_size(path)
+    check_text(path)
     raw = path.read_bytes()
     content = raw.lstrip()  # XML allows nothing before its declaration, but editors leave it
     builder = _Builder()

@@ -44,6 +44,10 @@ def locate(model: PathLike | None, *, exported: bool) -> Path:
     return path
 
 
+def misfit(path: Path) -> AslantError:
+    return AslantError(f"{path} is damaged: its weights do not fit its description.")
+
+
 def read_description(path: Path) -> str | None:
     """Aslant's entry in a safetensors file's metadata."""
     try:

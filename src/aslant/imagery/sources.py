@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from aslant.errors import AslantError
 from aslant.files import PathLike
-from aslant.markup import read_xml
+from aslant.imagery.references import companions, named_by_vrt
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jp2", ".j2k"),
@@ -29,7 +29,11 @@ _FETCHING_DRIVERS = frozenset(
 _OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # else each image of a folder costs a listing of all
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # which takes a file that is cut short for a whole one
+    "GDAL_VRT_ENABLE_PYTHON": "NO",
 }
+# For the formats that open further files unchecked. curl knows no such proxy, and gives up.
+_OFFLINE = dict.fromkeys(["GDAL_HTTP_PROXY", "GDAL_HTTPS_PROXY"], "none://none")
+_OFFLINE["CPL_VSIL_CURL_ALLOWED_FILENAME"] = "none"
 _BLOCK_CACHE_BYTES = 64 * 2**20
 _DEEPEST_VRT = 8
 
@@ -111,6 +115,7 @@ class _SmallCache:
 
 _small_cache = _SmallCache()
 _held = threading.local()
+_reads_urls = threading.Event()
 
 
 @cache
@@ -123,24 +128,18 @@ def _local_drivers() -> list[str]:
         return [name for name in gdal.drivers() if name not in _FETCHING_DRIVERS]
 
 
-@cache
-def _check_vrt(path: Path, modified: int, depth: int = 0) -> None:
-    """Refuse a VRT unless all that it names are local images."""
-    if depth > _DEEPEST_VRT:
-        raise AslantError(f"{path} is more than {_DEEPEST_VRT} VRTs deep, or includes itself.")
-    named = set()
-    for element in read_xml(path).iter():
-        if element.tag.lower() in ("sourcefilename", "sourcedataset", "dempath"):
-            relative = {k.lower(): v for k, v in element.items()}.get("relativetovrt", "0") != "0"
-            named.add((element.text or "", path.parent if relative else Path()))
-    for name, folder in named:
-        if is_url(name) or "://" in name or not (part := folder / name).is_file():
-            raise AslantError(
-                f"{path} refers to {name[:200]!r}, which is not a local file. "
-                "Mend the VRT, or give a remote image by its own URL."
-            )
+def _check_parts(path: Path, parts: Iterable[Path], depth: int) -> None:
+    """Refuse an image unless all that it refers to are local images."""
+    for part in parts:
+        if depth >= _DEEPEST_VRT:
+            raise AslantError(f"{path} is more than {_DEEPEST_VRT} VRTs deep, or includes itself.")
         with open_raster(part, depth + 1):
             pass
+
+
+@cache
+def _check_vrt(path: Path, modified: int, depth: int) -> None:
+    _check_parts(path, named_by_vrt(path), depth)
 
 
 @contextmanager
@@ -153,11 +152,15 @@ def open_raster(source: PathLike, _depth: int = 0) -> Iterator[Any]:
 
     drivers, options = _local_drivers(), dict(_OPTIONS)
     shown = str(source).partition("?")[0]
-    if not is_url(source):
+    if is_url(source):
+        _reads_urls.set()
+    else:
         source = Path(source).absolute()
         if not source.is_file():
             raise AslantError(f"{shown} is not a file. Give the path of an image.")
-        options["CPL_VSIL_CURL_ALLOWED_FILENAME"] = "none"
+        # The main thread's options hold for all threads, and would stop another's URL.
+        if not (_reads_urls.is_set() and threading.current_thread() is threading.main_thread()):
+            options |= _OFFLINE
         if source.suffix.lower() == ".vrt":
             _check_vrt(source, source.stat().st_mtime_ns, _depth)
             drivers = ["VRT"]
@@ -167,10 +170,12 @@ def open_raster(source: PathLike, _depth: int = 0) -> Iterator[Any]:
             _small_cache,
             rasterio.io.DatasetReader(source, driver=drivers) as file,
         ):
+            if isinstance(source, Path):
+                _check_parts(source, companions(source, file), _depth)
             yield file
     except UnicodeEncodeError:
         raise AslantError(f"The name of {shown!a} is not UTF-8. Rename it.") from None
-    except rasterio.errors.RasterioError as error:
+    except (rasterio.errors.RasterioError, rasterio._err.CPLE_BaseError) as error:
         reason = re.sub(r"\?\S+", "", str(error.__cause__ or error))
         raise AslantError(
             f"Cannot read {shown}: damaged, cut short or no image ({reason})"

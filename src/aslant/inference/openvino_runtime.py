@@ -6,7 +6,6 @@ import io
 import json
 import os
 import threading
-from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from aslant.imagery.resampling import Pixels
 from aslant.inference import compiled
 from aslant.inference.blocks import Candidates
 from aslant.inference.detector import THREADS, Detector
+from aslant.model_files import misfit
 from aslant.spec import COUNTS_KEY, METADATA_KEY, ModelSpec, parse_versioned
 from aslant.telemetry import silenced
 
@@ -60,22 +60,31 @@ class OpenVinoRuntime:
         # From bytes, so that a stranger's model cannot name other files as its weights.
         self._content = model if isinstance(model, bytes) else model.read_bytes()
         self._digest = hashlib.sha256(self._content).hexdigest() if cached else None
-        text = self._cached("spec", lambda: (self._metadata(METADATA_KEY) or "").encode())
-        self.spec = parse_versioned(text.decode() or None, ModelSpec, self._path)
+        self.spec = self._read_spec()
         self._precision = "bf16" if _has_bf16() and precision != "fp32" else "f32"
         self._compiled: dict[tuple[int, ...], Any] = {}
         self._idle: dict[tuple[int, ...], list[Any]] = {}
         self._locks: dict[tuple[int, ...], threading.Lock] = {}
         self._reading, self._warm = threading.Lock(), False
 
-    def _cached(self, what: object, make: Callable[[], bytes]) -> bytes:
-        key = self._digest, _machine(), what
-        if self._digest and (content := compiled.recall(key)):
-            return content
-        content = make()
+    def _recall(self, what: object) -> bytes | None:
+        return compiled.recall((self._digest, _machine(), what)) if self._digest else None
+
+    def _keep(self, what: object, content: bytes) -> None:
+        compiled.keep((self._digest, _machine(), what), content)
+
+    def _read_spec(self) -> ModelSpec:
+        if known := self._recall("spec"):
+            return parse_versioned(known.decode(), ModelSpec, self._path)
+        spec = parse_versioned(self._metadata(METADATA_KEY), ModelSpec, self._path)
+        ports = [*self._model.inputs, *self._model.outputs]
+        widths = {name: str(x.partial_shape).split(",")[-1] for x in ports for name in x.names}
+        wanted = {"pixels": len(spec.bands), "scores": len(spec.classes), "boxes": 5}
+        if any(widths.get(name) not in (f"{n}]", "?]") for name, n in wanted.items()):
+            raise misfit(self._path)
         if self._digest:
-            compiled.keep(key, content)
-        return content
+            self._keep("spec", spec.to_json().encode())
+        return spec
 
     @cached_property
     def _model(self) -> Any:
@@ -99,22 +108,21 @@ class OpenVinoRuntime:
             "NUM_STREAMS": str(streams),
             "ENABLE_CPU_PINNING": False,  # decoding runs on the same cores
         }
-        fresh = []
-
-        def make() -> bytes:
-            with self._reading:
-                model = self._model.clone()
-            # In bf16, OpenVINO keeps fp32 only between the last convolutions and an output. That
-            # covers box decoding, and covers the RoI grid once the grid is an output too.
-            for node in model.get_ordered_ops() if self.spec.architecture.head == "rcnn" else ():
-                if node.get_type_name() == "GridSample":
-                    model.add_outputs(node.input_value(1))
-            model.reshape([1, *shape])
-            fresh.append(_core().compile_model(model, "CPU", settings))
-            return bytes(fresh[0].export_model().getvalue()) if self._digest else b""
-
-        content = self._cached((settings, shape), make)
-        return fresh[0] if fresh else _core().import_model(io.BytesIO(content), "CPU", settings)
+        key = settings, shape
+        if content := self._recall(key):
+            return _core().import_model(io.BytesIO(content), "CPU", settings)
+        with self._reading:
+            model = self._model.clone()
+        # In bf16, OpenVINO keeps fp32 only between the last convolutions and an output. That
+        # covers box decoding, and covers the RoI grid once the grid is an output too.
+        for node in model.get_ordered_ops() if self.spec.architecture.head == "rcnn" else ():
+            if node.get_type_name() == "GridSample":
+                model.add_outputs(node.input_value(1))
+        model.reshape([1, *shape])
+        result = _core().compile_model(model, "CPU", settings)
+        if self._digest:
+            self._keep(key, result.export_model().getvalue())
+        return result
 
     def _request(self, key: tuple[int, ...]) -> Any:
         """An idle request for (streams, height, width, bands)."""

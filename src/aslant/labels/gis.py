@@ -210,6 +210,7 @@ def write(results: Iterable[Detections], path: Path, format: str, labels: bool =
             raise OSError(f"Cannot write {path}: {error}") from None
         if format == "shp":  # several files, so its others go first and the .shp last
             (made,) = scratch.glob("*.shp")
+            path.unlink(missing_ok=True)  # or a kill would leave its shapes with the new fields
             for part in _SHAPEFILE_PARTS:
                 if made.with_suffix(part).exists():
                     shutil.move(made.with_suffix(part), path.with_suffix(part))

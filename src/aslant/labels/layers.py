@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from numpy.typing import NDArray
 
 from aslant.errors import AslantError, unknown
-from aslant.files import PathLike, check_size
+from aslant.files import PathLike, check_size, check_text
 from aslant.imagery.georeference import known_crs
 from aslant.imagery.raster import Raster
 from aslant.labels.rows import Place
@@ -80,7 +80,7 @@ class Layer(NamedTuple):
 
 
 def _checked(path: Path) -> str:
-    check_size(path)
+    (check_text if path.suffix.lower().endswith("json") else check_size)(path)
     if (start := _STARTS.get(path.suffix.lower())) is None:
         raise AslantError(f"{path} is not a layer. Give one of {', '.join(SUFFIXES)}.")
     with path.open("rb") as file:

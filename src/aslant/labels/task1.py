@@ -18,6 +18,7 @@ from aslant.labels.detections import Detections
 from aslant.labels.rows import number_table, on_line, read_lines
 
 _PREFIX = "Task1_"
+_UNFINISHED = "UNFINISHED"  # a file that is there while the others, one by one, take their places
 _ROW = "%s %.6f" + " %.2f" * 8 + "\n"
 
 
@@ -36,6 +37,8 @@ def _file_name(name: str) -> str:
 
 
 def read(folder: Path) -> list[Detections]:
+    if (folder / _UNFINISHED).exists():
+        raise AslantError(f"The writing of {folder} was cut short. Run that command again.")
     files = _files(folder)
     images: dict[str, int] = {}
     owners, tables = [], []
@@ -93,8 +96,13 @@ def write(results: Iterable[Detections], folder: Path) -> None:
             corners = found.corners.reshape(-1, 8).tolist()
             for name, score, quad in zip(found.names, found.scores, corners, strict=True):
                 files[name].write(_ROW % (stem, score, *quad))
+        for file in files.values():
+            file.flush()  # a full disk should fail before any changes
+        if files:
+            (folder / _UNFINISHED).touch()
     # An earlier model's other classes would be scored as part of these results.
     current = set(map(_file_name, files))
     for stale in _files(folder):
         if stale.name not in current:
             stale.unlink()
+    (folder / _UNFINISHED).unlink(missing_ok=True)

@@ -37,7 +37,9 @@ class Settings:
         try:
             # Every value stays text, or a class called "no" or "010" would not.
             self._values: Any = yaml.load(read_text(file), yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError) as error:
+        except RecursionError:
+            raise AslantError(f"{file} is nested too deeply to be a data.yaml.") from None
+        except yaml.YAMLError as error:
             raise AslantError(f"{file} is not valid YAML: {error}") from None
         if not isinstance(self._values, dict):
             raise AslantError(f"{file} must hold 'train', 'val' and 'names' entries.")
@@ -71,7 +73,7 @@ class Settings:
                 if entry in (None, "", "null", "~"):
                     continue
                 place = isinstance(entry, str) and next(
-                    filter(Path.exists, self._places(entry)), None
+                    filter(os.path.exists, self._places(entry)), None
                 )
                 if place:
                     result.setdefault(split, []).append(Path(os.path.normpath(place)))

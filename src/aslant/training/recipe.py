@@ -128,6 +128,8 @@ def read_recipe(path: Path) -> Settings:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise AslantError(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise AslantError(f"{path} is nested too deeply to be a recipe.") from None
 
 
 def overlay(base: Settings, changes: Settings) -> Settings:
