@@ -15,6 +15,8 @@ PARTS = (
     "scale",
     "stability",
     "labels",
+    "growth",
+    "presets",
     "start_up",
     "training",
     "gpu",

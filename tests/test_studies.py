@@ -193,3 +193,13 @@ def test_results_are_zipped_for_dotas_server(trained, scenes, tmp_path):
         zipped = {name: archive.read(name) for name in archive.namelist()}
     assert zipped == {path.name: path.read_bytes() for path in (tmp_path / "folder").iterdir()}
     assert list(zipped) == ["Task1_barge.txt", "Task1_ship.txt"]
+
+
+def test_runs_side_by_side_score_as_they_do_in_turn(scenes, tmp_path):
+    file = put(tmp_path / "s.toml", STUDY)
+    one, two = (
+        aslant.study(file, scenes, tmp_path / str(jobs), jobs=jobs, seeds=[0], workers=jobs - 1)
+        for jobs in (1, 2)
+    )
+    assert [x.ap50 for x in two] == [x.ap50 for x in one]
+    assert one[0].ap50 != one[1].ap50

@@ -1,17 +1,20 @@
 """Reading text and writing outputs atomically."""
 
+import errno
 import glob
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from aslant.errors import AslantError
 
 PathLike = str | os.PathLike[str]
+
+_FULL = errno.ENOSPC, errno.EFBIG, errno.EDQUOT
 
 MAX_TEXT_BYTES = 2**30
 MAX_ENTRIES = 20_000_000
@@ -62,6 +65,19 @@ def clear_drafts(path: Path) -> None:
 
 
 @contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """An error of a draft, or of a full disk, names the output."""
+    try:
+        yield
+    except OSError as error:
+        if ".draft" in str(error.filename2 or error.filename) or (
+            error.errno in _FULL and not error.filename
+        ):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft path that takes the place of `path` once the block ends without an error."""
     if path.is_dir():
@@ -69,12 +85,19 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft_of(path)
     try:
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
+        with _naming(path):
+            yield draft
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # it is gone, or could never be made
+            draft.unlink()
+
+
+def _check_vacant(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise AslantError(f"{path} already exists. Give the name of a new or empty folder.")
 
 
 @contextmanager
@@ -83,16 +106,17 @@ def new_folder(path: Path) -> Iterator[Path]:
 
     A folder that holds anything is never replaced: someone may have corrected the labels in it.
     """
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise AslantError(f"{path} already exists. Give the name of a new or empty folder.")
+    _check_vacant(path)
     path = path.resolve()
     draft = _draft_of(path)
-    draft.mkdir(parents=True)
     try:
-        yield draft
-        if path.exists():
-            path.rmdir()
-        draft.rename(path)
+        with _naming(path):
+            draft.mkdir(parents=True)
+            yield draft
+            _check_vacant(path)  # another run may have filled it
+            if path.exists():
+                path.rmdir()
+            draft.rename(path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

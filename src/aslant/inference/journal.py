@@ -30,9 +30,12 @@ class Journal:
                 "CREATE TABLE IF NOT EXISTS results (job BLOB PRIMARY KEY, found BLOB);"
             )
         except sqlite3.Error as error:
+            if hasattr(self, "_table"):
+                self._table.close()  # or it would keep its lock
             raise AslantError(
                 f"Cannot keep progress in {self.path}: {error}. If no other run is writing the "
-                "same output, check that the folder can be written to, and delete that file."
+                "same output, check that the folder can be written to and has room, and delete "
+                "that file."
             ) from None
         return self
 

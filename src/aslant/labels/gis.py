@@ -126,13 +126,13 @@ def _batches(results: Iterable[Detections], crs: str | None, labels: bool) -> It
         yield {key: np.concatenate([part[key] for part in waiting]) for key in waiting[0]}
 
 
-def _stage(results: Iterable[Detections], path: Path, crs: str | None, labels: bool) -> None:
-    """Append batch by batch to a GeoPackage, which is the one format that does so cheaply."""
+def _stage(results: Iterable[Detections], path: Path, crs: str | None, labels: bool) -> int:
+    """Append batch by batch to a GeoPackage, the one format that does so cheaply. Counts rows."""
     import pyogrio.raw
     import shapely
 
     batches = _batches(results, crs, labels)
-    crs = next(batches)
+    crs, rows = next(batches), 0
     for table in batches:
         shapes = shapely.to_wkb(shapely.polygons(table.pop("corners")))
         pyogrio.raw.write(
@@ -148,6 +148,23 @@ def _stage(results: Iterable[Detections], path: Path, crs: str | None, labels: b
             dataset_options={"VERSION": "1.2"},  # which QGIS releases in use read without a warning
             layer_options={"SPATIAL_INDEX": "NO"},
         )
+        rows += len(shapes)
+    return rows
+
+
+def _is_whole(path: Path, rows: int) -> bool:
+    """GDAL does not report a write that fails as it closes a file."""
+    import pyogrio.raw
+
+    if path.suffix == ".geojson":  # which GDAL would parse in full
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - 8))
+            return re.search(rb"\n\]\s*\}\s$", file.read().replace(b"\r", b"")) is not None
+    facts = pyogrio.read_info(path)
+    if path.suffix == ".gpkg" and not facts["capabilities"]["fast_spatial_filter"]:
+        return False
+    last = pyogrio.raw.read(path, skip_features=rows - 1)[2] if rows else [b""]
+    return len(last) == 1 and last[0] is not None
 
 
 def _layer_name(path: Path) -> str:
@@ -192,7 +209,7 @@ def write(results: Iterable[Detections], path: Path, format: str, labels: bool =
         warnings.filterwarnings("ignore", "'crs' was not provided")
         staged, made = scratch / "staged.gpkg", scratch / f"made{suffix}"
         try:
-            _stage(results, staged, WGS84 if format == "geojson" else None, labels)
+            rows = _stage(results, staged, WGS84 if format == "geojson" else None, labels)
             with pyogrio.raw.open_arrow(staged, use_pyarrow=False) as (meta, stream):
                 crs = meta["crs"] if known_crs(meta["crs"]) else None
                 pyogrio.raw.write_arrow(
@@ -206,10 +223,13 @@ def write(results: Iterable[Detections], path: Path, format: str, labels: bool =
                     dataset_options={"VERSION": "1.2"} if format == "gpkg" else None,
                     layer_options=options,
                 )
+            (made,) = scratch.glob("*.shp") if format == "shp" else [made]
+            whole = _is_whole(made, rows)
         except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
             raise OSError(f"Cannot write {path}: {error}") from None
+        if not whole:
+            raise OSError(f"Cannot write all of {path}. Is the disk full?")
         if format == "shp":  # several files, so its others go first and the .shp last
-            (made,) = scratch.glob("*.shp")
             path.unlink(missing_ok=True)  # or a kill would leave its shapes with the new fields
             for part in _SHAPEFILE_PARTS:
                 if made.with_suffix(part).exists():

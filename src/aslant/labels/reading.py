@@ -175,9 +175,9 @@ def read_dataset(path: PathLike, split: str | None = None, **source: Any) -> Dat
 
 
 def read_predictions(path: PathLike, **source: Any) -> list[Detections]:
-    """Read a folder of Task 1 files, or scored objects in any format that `read_dataset` reads."""
+    """Read a folder or zip of Task 1 files, or scored objects in any format of `read_dataset`."""
     path = Path(path)
-    if path.is_dir() and task1.holds_results(path):
+    if task1.holds_results(path):
         return task1.read(path)
     if path.suffix.lower() == ".csv" and path.is_file():  # names are enough: no image is sought
         entries = table.read(path)

@@ -1,18 +1,20 @@
 """DOTA's Task 1 results: a folder of `Task1_<class>.txt`, a row `image score x1 y1 ... x4 y4`."""
 
 import itertools
+import shutil
+import zlib
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TextIO
 from urllib.parse import quote, unquote
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
 from aslant.errors import AslantError
-from aslant.files import replacing
+from aslant.files import MAX_TEXT_BYTES, check_size, replacing
 from aslant.labels.dataset import image_stem
 from aslant.labels.detections import Detections
 from aslant.labels.rows import number_table, on_line, read_lines
@@ -26,8 +28,8 @@ def _files(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"{_PREFIX}*.txt"))
 
 
-def holds_results(folder: Path) -> bool:
-    return bool(_files(folder))
+def holds_results(path: Path) -> bool:
+    return bool(_files(path)) if path.is_dir() else path.suffix.lower() == ".zip"
 
 
 def _file_name(name: str) -> str:
@@ -36,7 +38,32 @@ def _file_name(name: str) -> str:
     return f"{_PREFIX}{''.join(safe)}.txt"
 
 
+def _read_zip(path: Path, scratch: Path) -> list[Detections]:
+    """Its result files, from whichever folder in it."""
+    try:
+        with ZipFile(path) as archive:
+            members = [x for x in archive.infolist() if Path(x.filename).match(f"{_PREFIX}*.txt")]
+            names = [Path(member.filename).name for member in members]
+            if not names or len(set(names)) < len(names):
+                raise AslantError(f"{path} must hold one {_PREFIX}<class>.txt for each class.")
+            if sum(member.file_size for member in members) > MAX_TEXT_BYTES:
+                raise AslantError(f"{path} holds over the limit of 1 GiB. Unpack it.")
+            for member, name in zip(members, names, strict=True):
+                with archive.open(member) as packed, (scratch / name).open("wb") as file:
+                    shutil.copyfileobj(packed, file)
+    except (BadZipFile, RuntimeError, EOFError, zlib.error) as error:
+        raise AslantError(f"Cannot unpack {path}: {error}.") from None
+    try:
+        return read(scratch)
+    except AslantError as error:
+        raise AslantError(str(error).replace(str(scratch), str(path))) from None
+
+
 def read(folder: Path) -> list[Detections]:
+    if not folder.is_dir():
+        check_size(folder)
+        with TemporaryDirectory() as scratch:
+            return _read_zip(folder, Path(scratch))
     if (folder / _UNFINISHED).exists():
         raise AslantError(f"The writing of {folder} was cut short. Run that command again.")
     files = _files(folder)
