@@ -55,7 +55,7 @@ def typed(found):
         voc += f"<object><name>{name}</name><polygon>{fields}</polygon></object>\n"
         points = ";".join(f"{x:.2f},{y:.2f}" for x, y in quad)
         cvat += f'<polygon label="{name}" points="{points}"/>\n'
-        ucas += "\t".join(f"{v:e}" for v in (*quad.flat, 0, 9, 9, 9, 9)) + "\n"
+        ucas += name + "".join(f"\t{v:e}" for v in (*quad.flat, 0, 9, 9, 9, 9)) + "\n"
     return f"<annotation>{voc}</annotation>", f'<image name="{found.image}">{cvat}</image>', ucas
 
 

@@ -15,6 +15,8 @@ from maps import geotiff
 
 import aslant
 from aslant.imagery.raster import Raster
+from aslant.labels import yolo_layout
+from aslant.labels.folders import walk
 
 ODD = [
     *("", " ", "0", "-1", "1e308", "-1e11", "1e-320", "9" * 30, "9" * 5000, "nan", "inf", "1,5"),
@@ -99,7 +101,11 @@ def sample(kind, folder):
 
 @pytest.mark.parametrize("kind", [*TYPED, *WRITTEN])
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_a_damaged_label_file_is_read_or_refused(kind, tmp_path, thorough, caplog):
+def test_a_damaged_label_file_is_read_or_refused(kind, tmp_path, thorough, caplog, monkeypatch):
+    def own_files(root, *depth):  # a damaged data.yaml may name any folder on the disk
+        return walk(root, *depth) if tmp_path in root.parents else []
+
+    monkeypatch.setattr(yolo_layout, "walk", own_files)
     caplog.set_level(logging.ERROR, "aslant")
     path, file = sample(kind, tmp_path)
     text, rng, faults, outcomes = file.read_text(), random.Random(0), {}, set()

@@ -127,6 +127,7 @@ class Georeference:
         points = reproject(points, crs, self.crs)
         if self.model is not None and points.size:
             points = self._through_model(points, forward=False)
+        points = np.where(np.isinf(points), np.nan, points)  # beyond the range of the CRS
         return (points - self.matrix[:, 2]) @ np.linalg.inv(self.matrix[:, :2]).T
 
     def measure(self, boxes: Floats) -> OnGround:

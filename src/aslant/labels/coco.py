@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from aslant.geometry.boxes import Floats, to_corners
+from aslant.geometry.boxes import Floats
 from aslant.labels.copies import put, stored
 from aslant.labels.detections import Detections
-from aslant.labels.entries import Entry
+from aslant.labels.entries import Box, Entry
 from aslant.labels.rows import Place
 from aslant.markup import read_json
 
@@ -45,7 +45,7 @@ class _File(Struct):
     annotations: list[_Annotation] = []
 
 
-def _outline(item: _Annotation, place: Place) -> Floats:
+def _outline(item: _Annotation, place: Place) -> Floats | Box:
     rotation = (item.attributes or {}).get("rotation")
     box = place.numbers(item.bbox or [])
     if len(box) == 5 and not item.segmentation:
@@ -55,13 +55,13 @@ def _outline(item: _Annotation, place: Place) -> Floats:
         )
     if isinstance(item.segmentation, list) and any(item.segmentation) and not rotation:
         rings = item.segmentation if isinstance(item.segmentation[0], list) else [item.segmentation]
-        return np.vstack([place.points(ring) for ring in rings])
+        return np.concatenate([place.points(ring) for ring in rings])
     if len(box) != 4:
         raise place.error("it has neither a polygon nor a bbox of x, y, width and height.")
     if isinstance(item.segmentation, dict) and not item.iscrowd:
         raise place.error("a run-length mask is not read. Export polygons instead.")
-    angle = np.radians(place.numbers([rotation or 0]))
-    return np.asarray(to_corners([*box[:2] + box[2:] / 2, *box[2:], *angle])[0])
+    x, y, width, height = box
+    return Box.between(x, y, x + width, y + height, *place.numbers([rotation or 0]))
 
 
 def read(path: Path) -> list[Entry]:
@@ -95,17 +95,20 @@ def write(images: Iterable[Detections], folder: Path, split: str | None) -> None
         listed.append({"id": len(listed) + 1, "file_name": objects.image, **size})
         for name in objects.classes:
             ids.setdefault(name, len(ids) + 1)
-        columns = objects.corners.round(3), objects.names, objects.difficult, objects.scores
-        for quad, name, difficult, score in zip(*columns, strict=True):
-            (ax, ay), (bx, by) = quad[2:] - quad[:2]
+        quads = objects.corners.round(3)
+        (ax, ay), (bx, by) = (quads[:, 2:] - quads[:, :2]).transpose(1, 2, 0)
+        bounds, areas = np.hstack([quads.min(1), np.ptp(quads, axis=1)]), abs(ax * by - ay * bx) / 2
+        numbers = (x.round(3).tolist() for x in (quads.reshape(-1, 8), bounds, areas))
+        columns = *numbers, objects.names, objects.difficult.tolist(), objects.scores.tolist()
+        for quad, bbox, area, name, difficult, score in zip(*columns, strict=True):
             annotations.append(
                 {
                     "id": len(annotations) + 1,
                     "image_id": len(listed),
                     "category_id": ids[name],
-                    "segmentation": [quad.ravel().tolist()],
-                    "bbox": np.round([*quad.min(0), *np.ptp(quad, axis=0)], 3).tolist(),
-                    "area": round(abs(ax * by - ay * bx) / 2, 3),
+                    "segmentation": [quad],
+                    "bbox": bbox,
+                    "area": area,
                     "iscrowd": 0,
                     **({"difficult": 1} if difficult else {}),
                     **({"score": round(score, 6)} if score != 1 else {}),

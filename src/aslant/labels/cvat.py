@@ -4,27 +4,27 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-import numpy as np
-
-from aslant.geometry.boxes import Floats, to_corners
-from aslant.labels.entries import Entry
+from aslant.geometry.boxes import Floats
+from aslant.labels.entries import Box, Entry
 from aslant.labels.folders import split_in
 from aslant.labels.rows import Place, on_line
 from aslant.markup import line_of, read_xml
 
 ROOT = "annotations"
 
+_SIDES = "xtl", "ytl", "xbr", "ybr"
 
-def _outline(shape: Element, place: Place) -> Floats:
+
+def _outline(shape: Element, place: Place) -> Floats | Box:
     if shape.tag == "polygon":
         return place.points(re.split("[,;]", shape.get("points", "").strip("; ")))
-    angle = np.radians(place.numbers([shape.get("rotation", 0)]))
+    (degrees,) = place.numbers([shape.get("rotation", 0)])
     if shape.tag == "box":
-        start, end = place.points([shape.get(key) for key in ("xtl", "ytl", "xbr", "ybr")], 2)
-        return np.asarray(to_corners([*(start + end) / 2, *(end - start), *angle])[0])
+        left, top, right, bottom = place.numbers([shape.get(key) for key in _SIDES])
+        return Box.between(left, top, right, bottom, degrees)
     if shape.tag == "ellipse":
-        centre, radii = place.points([shape.get(key) for key in ("cx", "cy", "rx", "ry")], 2)
-        return np.asarray(to_corners([*centre, *2 * radii, *angle])[0])
+        x, y, across, down = place.numbers([shape.get(key) for key in ("cx", "cy", "rx", "ry")])
+        return Box.between(x - across, y - down, x + across, y + down, degrees)
     raise place.error(f"a <{shape.tag}> is not a box, polygon or ellipse. Redraw or delete it.")
 
 
@@ -41,7 +41,8 @@ def read(path: Path) -> list[Entry]:
         place = on_line(path, line_of(image))
         entry = Entry(path, image.get("name", ""), classes=classes)
         entry.split = split_in([image.get("subset", "")])
-        entry.size = tuple(place.numbers([image.get("width", 0), image.get("height", 0)]))
+        width, height = place.numbers([image.get("width", 0), image.get("height", 0)])
+        entry.size = width, height
         for shape in image:
             if shape.tag != "tag":  # which describes the whole image
                 place = on_line(path, line_of(shape))

@@ -1,17 +1,36 @@
 """What a reader makes of a label file, before its images are found."""
 
+import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from aslant.errors import AslantError
+from aslant.geometry.boxes import to_corners
 from aslant.geometry.outlines import around
 from aslant.imagery.raster import Raster
 from aslant.labels.detections import Detections
+
+
+class Box(NamedTuple):
+    """An outline in the box convention. An image's are turned into corners all at once."""
+
+    cx: float
+    cy: float
+    w: float
+    h: float
+    angle: float = 0
+
+    @classmethod
+    def between(cls, left: float, top: float, right: float, bottom: float, degrees: float) -> Self:
+        """An upright rectangle, then turned clockwise about its centre."""
+        centre = (left + right) / 2, (top + bottom) / 2
+        return cls(*centre, right - left, bottom - top, math.radians(degrees))
 
 
 @dataclass
@@ -20,7 +39,8 @@ class Entry:
 
     file: Path  # that it comes from
     image: str  # a name or path as the file gives it, with or without a suffix
-    outlines: list[Any] = field(default_factory=list)  # `(P, 2)` points, or eight numbers
+    # Each is `(P, 2)` points, the eight numbers of four corners, or a `Box`.
+    outlines: list[Any] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     difficult: list[bool] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
@@ -46,15 +66,25 @@ class Entry:
     ) -> Detections:
         """Outlines of the classes in `symmetric` are boxed along their mirror axis."""
         index = {name: i for i, name in enumerate(classes)}
-        corners = self.outlines
-        if self.relative and corners:
+        size = 1, 1
+        if self.relative and self.outlines:
             if raster is None:
                 raise AslantError(
                     f"{self.file} has no image of its name. Add it, or remove the file."
                 )
-            corners = [np.multiply(x, (raster.width, raster.height)) for x in corners]
-        pairs = zip(corners, self.names, strict=True)
-        corners = [x if np.size(x) == 8 else around(x, own in symmetric) for x, own in pairs]
+            size = raster.width, raster.height
+        corners, alike = np.empty((len(self.outlines), 4, 2)), defaultdict(list)
+        for i, outline in enumerate(self.outlines):
+            alike[outline.size if isinstance(outline, np.ndarray) else len(outline)].append(i)
+        for count, rows in alike.items():
+            outlines = [self.outlines[i] for i in rows]
+            if count == 8:
+                corners[rows] = np.concatenate(outlines, axis=None).reshape(-1, 4, 2) * size
+            elif count == len(Box._fields):
+                corners[rows] = to_corners(outlines) * size
+            else:
+                pairs = zip(np.multiply(outlines, size), rows, strict=True)
+                corners[rows] = [around(x, self.names[i] in symmetric) for x, i in pairs]
         return Detections.from_corners(
             corners,
             [index[name] for name in self.names],

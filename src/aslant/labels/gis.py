@@ -48,9 +48,13 @@ def _outlines(layer: Layer, parts: Any, raster: Raster) -> Iterator[tuple[int, F
 
     points, ring = shapely.get_coordinates(shapely.get_exterior_ring(parts), return_index=True)
     pixels, size = raster.georeference.to_pixels(points, layer.crs), (raster.width, raster.height)
-    for i, outline in enumerate(np.split(pixels, np.flatnonzero(np.diff(ring)) + 1)):
-        if len(outline) and ((outline.max(0) > 0) & (outline.min(0) < size)).all():
-            yield i, outline
+    if len(pixels):
+        starts = np.flatnonzero(np.diff(ring, prepend=-1))
+        low, high = np.minimum.reduceat(pixels, starts), np.maximum.reduceat(pixels, starts)
+        # A ring repeats its first point, which is left out.
+        spans = np.column_stack([ring[starts], starts, np.append(starts[1:], len(ring)) - 1])
+        for i, start, end in spans[((high > 0) & (low < size)).all(1)].tolist():
+            yield i, pixels[start:end]
 
 
 def read(layer: Layer, rasters: Sequence[Raster], class_field: str | None) -> list[Entry]:
@@ -71,8 +75,9 @@ def read(layer: Layer, rasters: Sequence[Raster], class_field: str | None) -> li
     )
     parts, feature = shapely.get_parts(layer.shapes, return_index=True)
     owned: dict[str, list[int]] = {}
-    for part, i in enumerate(feature.tolist()):
-        owned.setdefault(image_stem(images[i]), []).append(part)
+    stems, feature = {name: image_stem(name) for name in set(images)}, feature.tolist()
+    for part, i in enumerate(feature):
+        owned.setdefault(stems[images[i]], []).append(part)
     found: list[dict[int, Floats]] = []
     for raster in rasters:
         layer.check_fits(raster)

@@ -1,6 +1,7 @@
 """Label Studio's JSON export: shapes in percent of the image, turned about their first corner."""
 
 import json
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,11 +15,12 @@ from msgspec import Struct
 from aslant.geometry.boxes import Floats, to_corners
 from aslant.labels.copies import put, stored
 from aslant.labels.detections import Detections
-from aslant.labels.entries import Entry
+from aslant.labels.entries import Box, Entry
 from aslant.labels.rows import Place
 from aslant.markup import read_json
 
 _NOT_SHAPES = ("choices", "textarea", "rating", "number", "taxonomy", "datetime", "relation")
+_RECTANGLE = "x", "y", "width", "height", "rotation"
 _RECTANGULAR = 0.02  # pixels; a shape that is further from its rectangle is written as a polygon
 
 
@@ -42,20 +44,21 @@ class _Task(Struct):
     predictions: list[_Annotation | int] = []
 
 
-def _outline(region: _Region, place: Place) -> Floats:
+def _outline(region: _Region, place: Place) -> Floats | Box:
     value = region.value
-    size = place.numbers([region.original_width, region.original_height]) / 100
+    width, height = place.numbers([region.original_width, region.original_height])
     if region.type.startswith("polygon"):
-        return place.points(value.get("points", [])) * size
-    angle = np.radians(place.numbers([value.get("rotation", 0)])[0])
-    if region.type.startswith("ellipse"):
-        centre, radii = place.points([value.get(k) for k in ("x", "y", "radiusX", "radiusY")], 2)
-        return np.asarray(to_corners([*centre * size, *2 * radii * size, angle])[0])
-    if not region.type.startswith("rectangle"):
+        return place.points(value.get("points", [])) * (width / 100, height / 100)
+    ellipse = region.type.startswith("ellipse")
+    if not (ellipse or region.type.startswith("rectangle")):
         raise place.error(f"a {region.type} is not a rectangle, polygon or ellipse. Delete it.")
-    start, sides = place.points([value.get(k) for k in ("x", "y", "width", "height")], 2) * size
-    corners = to_corners([0, 0, *sides, angle])[0]
-    return np.asarray(corners - corners[0] + start)
+    keys = "x", "y", *(("radiusX", "radiusY") if ellipse else ("width", "height"))
+    x, y, w, h, degrees = place.numbers([*map(value.get, keys), value.get("rotation", 0)])
+    x, y, w, h = x * width / 100, y * height / 100, w * width / 100, h * height / 100
+    if ellipse:
+        return Box.between(x - w, y - h, x + w, y + h, degrees)
+    cos, sin = math.cos(angle := math.radians(degrees)), math.sin(angle)
+    return Box(x + (w * cos - h * sin) / 2, y + (w * sin + h * cos) / 2, w, h, angle)
 
 
 def _image(task: _Task, place: Place) -> str:
@@ -96,13 +99,14 @@ def _regions(objects: Detections) -> list[dict[str, Any]]:
     size = np.array([objects.source.width, objects.source.height])
     fitted, regions = to_corners(objects.boxes), []
     apart = np.abs(objects.corners[:, :, None] - fitted[:, None]).max(3).min(2).max(1)
+    starts, sides = 100 * fitted[:, 0] / size, 100 * objects.boxes[:, 2:4] / size
+    boxes = np.column_stack([starts, sides, np.degrees(objects.boxes[:, 4]) % 360]).tolist()
+    scores = objects.scores.tolist()
     for i, name in enumerate(objects.names):
-        kind, value = "polygonlabels", {"points": (100 * objects.corners[i] / size).tolist()}
         if apart[i] < _RECTANGULAR:
-            (x, y), (width, height) = 100 * np.array([fitted[i, 0], objects.boxes[i, 2:4]]) / size
-            rotation = np.degrees(objects.boxes[i, 4]) % 360
-            kind = "rectanglelabels"
-            value = {"x": x, "y": y, "width": width, "height": height, "rotation": rotation}
+            kind, value = "rectanglelabels", dict(zip(_RECTANGLE, boxes[i], strict=True))
+        else:
+            kind, value = "polygonlabels", {"points": (100 * objects.corners[i] / size).tolist()}
         regions.append(
             {
                 "id": f"region{i}",
@@ -113,7 +117,7 @@ def _regions(objects: Detections) -> list[dict[str, Any]]:
                 "original_height": int(size[1]),
                 "image_rotation": 0,
                 "value": {**value, kind: [name]},
-                **({"score": round(objects.scores[i], 6)} if objects.scores[i] != 1 else {}),
+                **({"score": round(scores[i], 6)} if scores[i] != 1 else {}),
             }
         )
     return regions

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
@@ -62,8 +63,8 @@ def write(images: Iterable[Detections], folder: Path, split: str | None) -> None
         columns = (
             objects.corners.round(3).tolist(),
             objects.names,
-            objects.difficult,
-            objects.scores,
+            objects.difficult.tolist(),
+            objects.scores.tolist(),
         )
         shapes = [
             {
@@ -85,4 +86,7 @@ def write(images: Iterable[Detections], folder: Path, split: str | None) -> None
             "imageHeight": objects.source.height,
             "imageWidth": objects.source.width,
         }
-        put(folder / f"{image_stem(objects.image)}.json", json.dumps(content, indent=1))
+        put(
+            folder / f"{image_stem(objects.image)}.json",
+            msgspec.json.format(json.dumps(content), indent=1),
+        )

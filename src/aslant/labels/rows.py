@@ -25,29 +25,31 @@ class Place(NamedTuple):
     def expected(self, layout: str, found: str) -> AslantError:
         return self.error(f"expected '{layout}', but found {found.strip()[:120]!r}.")
 
-    def numbers(self, values: Sequence[Any]) -> Floats:
+    def numbers(self, values: Sequence[Any]) -> list[float]:
         """Text or JSON values as finite numbers."""
         if not isinstance(values, list | tuple):
             raise self.error(f"expected a list of numbers, but found {str(values)[:40]!r}.")
+        numbers = []
         for value in values:
             try:
                 number = float(value)
             except (ValueError, TypeError, OverflowError):
                 number = math.nan
-            if value is None:
-                raise self.error("a coordinate is missing.")
-            if not abs(number) < _LARGEST:
+            if not -_LARGEST < number < _LARGEST:
+                if value is None:
+                    raise self.error("a coordinate is missing.")
                 raise self.error(f"{str(value)[:40]!r} is not a usable number. Write it like 12.5.")
-        return np.array(list(map(float, values)))
+            numbers.append(number)
+        return numbers
 
     def points(self, values: Sequence[Any], least: int = 3) -> Floats:
         """`(P, 2)` from x, y, x, y, ... or from pairs."""
-        if isinstance(values, list) and all(isinstance(x, list) and len(x) == 2 for x in values):
+        if isinstance(values, list) and all(type(x) is list and len(x) == 2 for x in values):
             values = [number for pair in values for number in pair]
         numbers = self.numbers(values)
         if len(numbers) % 2 or len(numbers) < 2 * least:
             raise self.error(f"{len(numbers)} numbers do not make {least} points or more.")
-        return numbers.reshape(-1, 2)
+        return np.array(numbers).reshape(-1, 2)
 
     def name(self, value: Any) -> str:
         """A class name."""

@@ -1,9 +1,9 @@
 """Detections as CSV, a row an object."""
 
 import csv
-import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from aslant.errors import AslantError
 from aslant.files import read_text, replacing
 from aslant.labels.detections import Detections
 from aslant.labels.entries import Entry
-from aslant.labels.rows import number_table, on_line
+from aslant.labels.rows import on_line
 
 _CORNERS = [f"{axis}{i}" for i in range(1, 5) for axis in "xy"]
 _GROUND = ["lon", "lat", "length_m", "width_m", "bearing"]
@@ -52,34 +52,40 @@ def write(results: Iterable[Detections], path: Path) -> None:
             )
 
 
+def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Those that are not blank, with their line numbers."""
+    lines = (match[0] for match in re.finditer(r".*\n|.+", text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
+    except csv.Error as error:
+        raise on_line(path, reader.line_num).error(f"{error}.") from None
+
+
 def read(path: Path) -> list[Entry]:
     text = read_text(path)
     # A spreadsheet may have saved it with another separator, which the header shows.
     separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        rows = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
-    except csv.Error as error:
-        raise on_line(path, reader.line_num).error(f"{error}.") from None
-    if not rows:
+    first, titles = next(rows := _rows(path, text, separator), (0, []))
+    if not titles:
         raise AslantError(f"{path} is empty. It needs the header '{','.join(_NEEDED)}'.")
-    (first, titles), *rows = rows
     header = [name.strip().lower() for name in titles]
     if any(header.count(name) != 1 for name in _NEEDED):
         raise on_line(path, first).expected(",".join(_NEEDED), ",".join(titles))
     image_at, class_at, *numbers_at = columns = list(map(header.index, _NEEDED))
-    for line, cells in rows:
-        if len(cells) <= max(columns) or any(cells[len(header) :]):
-            raise on_line(path, line).error(f"{len(cells)} cells; the header has {len(header)}.")
-    fields = [cells[i] for _, cells in rows for i in numbers_at]
-    if separator == ";":  # which is the separator where the comma marks decimals
-        fields = [field.replace(",", ".") for field in fields]
-    table = number_table(path, [line for line, _ in rows], fields, len(numbers_at))
+    last, numbers_of = max(columns), itemgetter(*numbers_at)
     entries: dict[str, Entry] = {}
-    for (line, cells), values in zip(rows, table, strict=True):
-        image = _unescape(cells[image_at].strip())
-        if image not in entries:
-            entries[image] = Entry(path, image)
-        name = _unescape(on_line(path, line).name(cells[class_at]))
-        entries[image].add(values[1:], name, score=values[0])
+    known: dict[tuple[str, str], tuple[Entry, str]] = {}
+    for line, cells in rows:
+        place = on_line(path, line)
+        if len(cells) <= last or any(cells[len(header) :]):
+            raise place.error(f"{len(cells)} cells; the header has {len(header)}.")
+        if (key := (cells[image_at], cells[class_at])) not in known:
+            image, name = _unescape(key[0].strip()), _unescape(place.name(key[1]))
+            known[key] = entries.setdefault(image, Entry(path, image)), name
+        fields = numbers_of(cells)
+        if separator == ";":  # which is the separator where the comma marks decimals
+            fields = [field.replace(",", ".") for field in fields]
+        (entry, name), values = known[key], place.numbers(fields)
+        entry.add(np.array(values[1:]), name, score=values[0])
     return list(entries.values())

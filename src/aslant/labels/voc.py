@@ -1,14 +1,12 @@
 """The XML dialects with one file an image: VOC, SSDD, DIOR-R, roLabelImg and HRSC2016."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-import numpy as np
-
 from aslant.errors import AslantError
-from aslant.geometry.boxes import Floats, to_corners
-from aslant.labels.entries import Entry
+from aslant.labels.entries import Box, Entry
 from aslant.labels.rows import Place, on_line
 from aslant.markup import line_of, read_xml
 
@@ -33,18 +31,15 @@ _SHAPES = (
 )
 
 
-def _corners(element: Element, place: Place) -> Floats:
+def _outline(element: Element, place: Place) -> Sequence[float]:
     for tag, fields in _SHAPES:
         holder = element.find(tag)
         if holder is not None and any(holder.find(name) is not None for name in fields):
             values = place.numbers([holder.findtext(name) for name in fields])
-            if len(values) == 8:
-                return values.reshape(4, 2)
             if len(values) == 4:  # CVAT keeps its clockwise degrees among the attributes
                 turn = element.findtext("attributes/attribute[name='rotation']/value") or 0
-                start, end = values.reshape(2, 2)
-                values = np.r_[(start + end) / 2, end - start, np.radians(place.numbers([turn]))]
-            return np.asarray(to_corners(values)[0])
+                return Box.between(*values + place.numbers([turn]))
+            return values if len(values) == 8 else Box(*values)
         if holder is not None and tag == "robndbox" and fields is not _NAMED:
             break  # a rotated box that is not understood must not pass for its upright one
     raise place.error("the object has no rotated_bndbox, robndbox, mbox or bndbox that is whole.")
@@ -84,5 +79,5 @@ def read(path: Path, level: int) -> list[Entry]:
         place = on_line(path, line_of(element))
         name = _hrsc_name(element, place, level) if hrsc else place.name(element.findtext("name"))
         flag = (element.findtext("difficult") or "").strip().lower()
-        entry.add(_corners(element, place), name, flag not in ("", "0", "false", "unspecified"))
+        entry.add(_outline(element, place), name, flag not in ("", "0", "false", "unspecified"))
     return [entry]

@@ -11,11 +11,10 @@ import yaml
 
 from aslant.errors import AslantError
 from aslant.files import read_text
-from aslant.geometry.boxes import to_corners
 from aslant.labels.copies import put, stored
 from aslant.labels.dataset import image_stem
 from aslant.labels.detections import Detections
-from aslant.labels.entries import Entry
+from aslant.labels.entries import Box, Entry
 from aslant.labels.folders import usual_split
 from aslant.labels.rows import on_line, read_lines
 
@@ -114,7 +113,7 @@ def read(path: Path, classes: tuple[str, ...] | None) -> list[Entry]:
             raise place.error(f"class {label:g} is not among the {len(classes or ())} in 'names'.")
         if abs(farthest := max(values, key=abs)) > _FARTHEST:
             raise place.error(f"{farthest:g} looks like pixels. Divide by the image's size.")
-        points = to_corners([*values, 0])[0] if len(values) == 4 else np.reshape(values, (-1, 2))
+        points = Box(*values) if len(values) == 4 else np.array(values).reshape(-1, 2)
         entry.add(points, classes[int(label)] if classes else str(int(label)), score=score)
     return [entry]
 

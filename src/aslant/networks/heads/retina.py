@@ -9,12 +9,14 @@ from torchvision.ops import sigmoid_focal_loss
 
 from aslant.networks.coders import AngleCoder, MidpointCoder
 from aslant.networks.heads.anchors import RATIOS, anchor_grid, per_anchor
-from aslant.networks.matching import IGNORED, Rule, Targets, match, rotated_iou, upright_iou
+from aslant.networks.matching import IGNORED, Rule, Targets, match, upright_iou
 from aslant.networks.sharing import divisor
 from aslant.spec import Architecture
 
 _SIZES = tuple(4 * 2 ** (i / 3) for i in range(3))
 _PRIOR = 0.01
+# By rotated IoU, no upright anchor reaches 0.5 with a slanting ship, which is then hardly learnt.
+_RULE = Rule(upright_iou, positive=0.5, negative=0.4, rescue=0.0)
 
 
 def _tower(architecture: Architecture, values: int, bias: float) -> nn.Sequential:
@@ -41,7 +43,6 @@ class RetinaHead(nn.Module):
         super().__init__()
         self.classes = classes
         self.coder = MidpointCoder() if architecture.midpoint else AngleCoder()
-        self.rule = Rule(upright_iou if architecture.midpoint else rotated_iou, 0.5, 0.4, 0.0)
         self.classify = _tower(architecture, classes, math.log(_PRIOR / (1 - _PRIOR)))
         self.regress = _tower(architecture, len(self.coder.scales), 0)
 
@@ -58,7 +59,7 @@ class RetinaHead(nn.Module):
     def loss(self, levels: list[Tensor], targets: Targets) -> dict[str, Tensor]:
         anchors, logits, deltas = self._outputs(levels)
         anchors = anchors.expand(len(logits), -1, -1)
-        boxes, labels = match(anchors, targets, self.rule)
+        boxes, labels = match(anchors, targets, _RULE)
         positive = labels >= 0
         wanted = labels.unsqueeze(-1) == torch.arange(self.classes, device=labels.device)
         focal = sigmoid_focal_loss(logits, wanted.float(), alpha=0.25, gamma=2)
