@@ -67,7 +67,6 @@ def follow(tmp_path, monkeypatch, command):
 @pytest.fixture
 def port(tmp_path):
     synthetic.write_scene(tmp_path / "port.tif")
-    shutil.copy(tmp_path / "port.tif", tmp_path / "my-scene.tif")
     raster = Raster(tmp_path / "port.tif")
     whole = aslant.Detections.from_boxes([[640, 360, 1300, 800, 0]], [0], ["a"], raster=raster)
     zone = MultiPoint(whole.on_map("EPSG:4326")[0]).convex_hull

@@ -276,3 +276,16 @@ def test_other_timm_backbones(backbone):
         (8, side, side) for side in (24, 12, 6, 3)
     ]
     assert_learns_something_finite(network, batch)
+
+
+def test_wide_strips_on_few_channels_compile(tmp_path):
+    """As in mihe-t's first stage. Where the processor has bf16, OpenVINO could take for ever."""
+    save_network(
+        build("retinanet-r18", refiner="mihe", hea_kernels=(7, 17, 17))[0],
+        tmp_path / "m.safetensors",
+    )
+    path = aslant.export(tmp_path / "m.safetensors", tmp_path / "m.onnx")
+    code = "import aslant, numpy, sys; pixels = numpy.zeros((1, 256, 256, 3), 'u1'); "
+    code += "print(aslant.load(sys.argv[1]).runtime(pixels)[0].shape)"
+    printed = subprocess.check_output([sys.executable, "-c", code, path], text=True, timeout=90)
+    assert printed == "(1, 12276, 5)\n"

@@ -19,7 +19,7 @@ from label_files import NOISE, put, tags, voc
 from maps import geotiff, save_json
 
 import aslant
-from aslant.imagery import sources
+from aslant.imagery import opening
 from aslant.imagery.raster import Raster
 from aslant.model_files import read_description
 
@@ -28,7 +28,7 @@ from aslant.model_files import read_description
 def server(monkeypatch):
     """The address of a port on the loopback. A connection to it fails the test."""
     monkeypatch.setenv("GDAL_HTTP_TIMEOUT", "1")
-    monkeypatch.setattr(sources, "_reads_urls", threading.Event())  # as in a new process
+    monkeypatch.setattr(opening, "_reads_urls", threading.Event())  # as in a new process
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     with socket.create_server(("127.0.0.1", 0)) as port:

@@ -244,3 +244,21 @@ def test_a_time_budget_may_be_spelt_another_way_on_resume(tmp_path):
     check_same(state("1h"), state("60m"), {"time"}, tmp_path)
     with pytest.raises(AslantError, match="time = '1h', not '61m'"):
         check_same(state("1h"), state("61m"), {"time"}, tmp_path)
+
+
+def test_sgd_takes_an_expert_that_starts_late():
+    network, recipe = build("skynet-r18", optimizer="sgd", top_k=1)
+    learner, mixture = Learner(network, recipe, torch.device("cpu")), network.head.mixture
+    idle = []
+    for step in range(2):
+        wanted = 10 * torch.eye(3)[step]
+        with mixture.gate.register_forward_hook(lambda _, __, logits, x=wanted: logits + x):
+            idle.append(learner.step(rendered(2, 96)[0], step, 0)["expert_1"])
+    assert idle == [0, 1]
+    assert next(mixture.experts[1].parameters()) in learner.optimizers[0].state
+
+
+def test_a_student_takes_its_teachers_terms_and_need_share_no_class(train, tmp_path):
+    renamed = {"ship": "a", "barge": "b"}
+    train(tmp_path, "swift-n", teacher="aerial", distil=1, class_map=renamed)
+    assert read_spec(tmp_path / "best.safetensors").terms == aslant.info("aerial")["terms"]

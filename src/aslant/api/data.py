@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from aslant.errors import AslantError
-from aslant.files import PathLike, clear_drafts
+from aslant.files import PathLike
 from aslant.labels.cutting import cut_tiles
 from aslant.labels.dataset import Dataset
 from aslant.labels.detections import Detections
@@ -107,5 +107,4 @@ def convert(
         write(images(splits[None]), output, format)
     else:
         write_splits({name: images(part) for name, part in splits.items()}, output, format, True)
-    clear_drafts(output)
     return {name or "all": len(part) for name, part in splits.items()}

@@ -1,4 +1,4 @@
-"""Loading, training, exporting and describing models."""
+"""Training, exporting and describing models."""
 
 import time
 from collections.abc import Sequence

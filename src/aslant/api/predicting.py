@@ -15,8 +15,9 @@ from aslant.drawing import save_picture
 from aslant.errors import AslantError
 from aslant.evaluation.precision import LOWEST_SCORE
 from aslant.files import PathLike, clear_drafts, replacing
+from aslant.imagery.opening import is_url
 from aslant.imagery.raster import Raster
-from aslant.imagery.sources import PREVIEW_SUFFIX, distinct_names, find_images, is_url
+from aslant.imagery.sources import PREVIEW_SUFFIX, distinct_names, find_images
 from aslant.inference.cluster import cluster_workers
 from aslant.inference.journal import Journal
 from aslant.inference.loading import load

@@ -43,11 +43,10 @@ def _sizes(row: Row, classes: int, side: int) -> dict[str, int]:
     return network.parameter_counts() | multiply_adds(network, side)
 
 
-def _detector(run: Path, row: Row) -> Detector:
-    """On the device that the row trains on."""
+def _device(row: Row) -> str:
     from aslant.networks.devices import pick_device
 
-    return load(run, device=str(pick_device(resolve(row.settings)[1].device)))
+    return str(pick_device(resolve(row.settings)[1].device))
 
 
 def _milliseconds(detector: Detector, side: int) -> float:
@@ -108,17 +107,19 @@ class _Trial(NamedTuple):
     split: str
     run: Path
 
-    def scores(self) -> dict[str, Any]:
+    def scores(self, jobs: int) -> dict[str, Any]:
         """Kept in the run's folder, so that a study that resumes does not score it again."""
         from aslant.training.planning import labels_digest
 
         row, run = self.row, self.run
         _log.info("%s, seed %d", row.name, self.seed)
         own: Settings = row.settings | {"seed": self.seed}
+        if jobs > 1 and _device(row) != "cpu":
+            own.setdefault("workers", max(0, CORES // jobs - 1))
         train(self.data, row.model, run, source=self.source, resume=True, **own)
         path = run / f"scores-{self.split}-{labels_digest(self.scored)[:8]}.json"
         if not path.exists():
-            scores = _detector(run, row).evaluate(self.scored)
+            scores = load(run, device=_device(row)).evaluate(self.scored)
             write_bytes(path, json.dumps(scores.to_dict()).encode())
         return dict(json.loads(read_text(path)))
 
@@ -144,8 +145,6 @@ def study(
 
     if not 1 <= jobs <= _MOST_JOBS:
         raise AslantError(f"The number of jobs is from 1 to {_MOST_JOBS}, not {jobs}.")
-    if jobs > 1:
-        settings = {"workers": max(0, CORES // jobs - 1)} | settings
     plan, rows = read_study(Path(file), settings)
     if dry_run:
         return [Result(x.name, _sizes(x, plan.classes, plan.side), x.published) for x in rows]
@@ -162,14 +161,15 @@ def study(
         for seed in plan.seeds
         for row, scored in zip(rows, sets, strict=True)
     ]
-    # One job gives each result as it comes. Several give theirs at the end, so that nothing
-    # else is running while a model is timed.
-    parallel = Parallel(jobs, return_as="generator" if jobs == 1 else "list", batch_size=1)
-    done = parallel(delayed(trial.scores)() for trial in trials)
+    parallel = Parallel(jobs, return_as="generator", batch_size=1)
+    done = parallel(delayed(trial.scores)(jobs) for trial in trials)
     for trial, scores, result in zip(trials, done, cycle(results)):
+        _log.info("%s, seed %d: AP50 %.1f", trial.row.name, trial.seed, scores["map50"])
         result.ap50.append(scores["map50"])
         result.ap75.append(scores["map75"])
-        if result.milliseconds is None:
-            result.milliseconds = _milliseconds(_detector(trial.run, trial.row), plan.side)
         write_results(results, Path(output))
+    for trial, result in zip(trials, results, strict=False):  # once nothing else is running
+        detector = load(trial.run, device=_device(trial.row))
+        result.milliseconds = _milliseconds(detector, plan.side)
+    write_results(results, Path(output))
     return results

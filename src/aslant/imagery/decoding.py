@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from aslant.errors import AslantError
 from aslant.files import PathLike
 from aslant.imagery.bands import RGB, role
-from aslant.imagery.sources import is_url, open_raster
+from aslant.imagery.opening import is_url, open_raster
 
 Source = PathLike | NDArray[Any]
 

@@ -24,8 +24,9 @@ from aslant.imagery.decoding import (
     read_header,
 )
 from aslant.imagery.georeference import NOWHERE, Georeference, OnGround
+from aslant.imagery.opening import fingerprint, held_open, open_raster
 from aslant.imagery.resampling import Pixels, exact_scale, fitted, halvings, resample, strip_unit
-from aslant.imagery.sources import file_name, fingerprint, held_open, open_raster
+from aslant.imagery.sources import file_name
 from aslant.imagery.stretch import Stretch
 from aslant.spec import Values
 

@@ -52,6 +52,14 @@ def _machine() -> tuple[str, ...]:
     )
 
 
+def _stalls_in_bf16(node: Any) -> bool:
+    """oneDNN never finishes compiling a wide depthwise kernel on few channels, as mihe-t has."""
+    if node.get_type_name() != "GroupConvolution":
+        return False
+    channels, *_, width = node.get_input_partial_shape(1)
+    return bool(channels.get_min_length() <= 16 and width.get_min_length() > 13)
+
+
 class OpenVinoRuntime:
     """Compiles the model once for each input size, since static shapes run much faster."""
 
@@ -61,7 +69,8 @@ class OpenVinoRuntime:
         self._content = model if isinstance(model, bytes) else model.read_bytes()
         self._digest = hashlib.sha256(self._content).hexdigest() if cached else None
         self.spec = self._read_spec()
-        self._precision = "bf16" if _has_bf16() and precision != "fp32" else "f32"
+        lowered = _has_bf16() and precision != "fp32" and not self._stalls()
+        self._precision = "bf16" if lowered else "f32"
         self._compiled: dict[tuple[int, ...], Any] = {}
         self._idle: dict[tuple[int, ...], list[Any]] = {}
         self._locks: dict[tuple[int, ...], threading.Lock] = {}
@@ -85,6 +94,11 @@ class OpenVinoRuntime:
         if self._digest:
             self._keep("spec", spec.to_json().encode())
         return spec
+
+    def _stalls(self) -> bool:
+        if "mihe" not in (self.spec.architecture.backbone, self.spec.architecture.refiner):
+            return False  # without reading the graph, which a cached model never needs
+        return any(map(_stalls_in_bf16, self._model.get_ordered_ops()))
 
     @cached_property
     def _model(self) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from aslant.errors import AslantError, unknown
-from aslant.files import new_folder
+from aslant.files import clear_drafts, new_folder
 from aslant.labels import coco, dota, gis, label_studio, labelme, table, task1, yolo
 from aslant.labels.detections import Detections
 
@@ -69,6 +69,7 @@ def write_splits(
         with new_folder(path) as draft:
             for split, results in splits.items():
                 _DATA_SETS[format](watched(results), draft, split)
+        clear_drafts(path)
     else:
         for split, results in splits.items():
             own = path.with_stem(f"{path.stem}-{split}") if split and len(splits) > 1 else path
@@ -76,5 +77,6 @@ def write_splits(
                 gis.write(watched(results), own, format, labels)
             else:
                 (table.write if format == "csv" else task1.write)(watched(results), own)
+            clear_drafts(own)
     for loss in lost:
         _log.warning("The %s format cannot hold %s.", format.removesuffix("-labels"), loss)

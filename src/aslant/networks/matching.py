@@ -15,7 +15,7 @@ BACKGROUND = -1  # also the label of the rows that pad `Targets`
 IGNORED = -2  # teaches neither an object nor background
 
 _PAIRS_AT_ONCE = 2**22
-_TIE = 1e-4  # of IoU; above the rounding of float32
+_TIE = 1e-4  # of an IoU; above the rounding of float32
 
 
 class Targets(NamedTuple):
@@ -73,7 +73,7 @@ def match(candidates: Tensor, targets: Targets, rule: Rule) -> tuple[Tensor, Ten
         if rule.rescue is not None:
             top = overlap.amax(2, keepdim=True)
             # Lifted above any IoU, so that the object which needs this candidate gets it.
-            overlap = overlap + ((overlap >= top - _TIE) & (top > rule.rescue))
+            overlap = overlap + ((overlap >= top * (1 - _TIE)) & (top > rule.rescue))
         value, index = overlap.max(1)
         owner = torch.where(value > best, index + start, owner)
         best = torch.maximum(best, value)

@@ -80,5 +80,5 @@ def write_results(results: Sequence[Result], folder: Path) -> None:
     csv.writer(text).writerows([as_text(name), *rest] for name, *rest in _cells(results))
     write_bytes(folder / "table.csv", text.getvalue().encode())
     write_bytes(folder / "table.md", as_markdown(results).encode())
-    if trained := [result for result in results if result.ap50]:
+    if trained := [result for result in results if result.milliseconds]:
         plot_trade_off(trained, folder / "accuracy-latency.png")

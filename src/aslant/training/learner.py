@@ -61,7 +61,8 @@ def _optimizers(network: Network, recipe: Recipe, pretrained: bool) -> list[torc
         decay = recipe.weight_decay * decays
         groups[muon].append({"params": weights, "lr": rate, "peak": rate, "weight_decay": decay})
     if recipe.optimizer == "sgd":
-        return [torch.optim.SGD(groups[False], momentum=0.9, fused=True)]
+        # Not fused, which fails when an expert gets its first RoI after the first step
+        return [torch.optim.SGD(groups[False], momentum=0.9, foreach=True)]
     adam = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
     rest = [Muon(groups[True], recipe.precision)] if groups[True] else []
     return [adam(groups[False], fused=True), *rest]

@@ -8,6 +8,7 @@ import msgspec
 import torch
 
 from aslant.errors import AslantError, unknown
+from aslant.inference.loading import load
 from aslant.labels.dataset import Dataset
 from aslant.model_files import locate, read_spec
 from aslant.networks.backbones.library import takes_one_size
@@ -70,6 +71,12 @@ def new_state(model: str, changes: Settings, data: Dataset, digest: str) -> RunS
     model, base = (parent.name, _inherited(parent)) if parent else (model, preset(model))
     architecture, recipe = resolve(overlay(base, changes))
     settings = flatten(architecture, recipe)
+    if (
+        recipe.teacher
+        and not recipe.terms
+        and (terms := load(recipe.teacher).spec.terms) != NO_TERMS
+    ):
+        settings["terms"] = terms
     settings["scale"] = scale = recipe.scale or choose_scale(data, recipe.crop)
     if parent and parent.coarse and outgrows(data, scale, recipe.crop):
         settings.setdefault("coarse", parent.coarse.factor)

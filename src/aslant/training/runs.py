@@ -59,8 +59,9 @@ def _export(network: Network, crops: Crops, validation: Dataset, path: Path) -> 
 def _crops(data: Dataset, learner: Learner, team: Team, folder: RunFolder) -> Iterator[Crops]:
     spec, recipe = learner.network.spec, learner.recipe
     data = as_seen(data, spec, recipe)
-    if recipe.teacher:
-        data = teach(data, load(recipe.teacher, device=str(learner.device)))
+    if recipe.teacher and (any(x.unlabelled or x.min_size for x in data) or not recipe.distil):
+        device = "cpu" if recipe.teacher.endswith(".onnx") else str(learner.device)
+        data = teach(data, load(recipe.teacher, device=device))
     crops = Crops(data, recipe, spec.scale, (team.rank, team.size))
     with decoded(crops.patches, recipe.cache_gb * 1e9 / team.local_size, folder.decoded, team.rank):
         team.wait_for_all()

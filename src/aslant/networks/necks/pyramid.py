@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from aslant.networks.necks.top_down import summed_down
+
 
 class Pyramid(nn.Module):
     """`levels` maps of `width` channels, finest first.
@@ -30,9 +32,7 @@ class Pyramid(nn.Module):
             (nn.init.zeros_ if name.endswith("bias") else nn.init.xavier_uniform_)(parameter)
 
     def forward(self, stages: list[Tensor]) -> list[Tensor]:
-        levels = [lateral(x) for lateral, x in zip(self.lateral, stages, strict=True)]
-        for i in range(len(levels) - 1, 0, -1):
-            levels[i - 1] = levels[i - 1] + F.interpolate(levels[i], scale_factor=2.0)
+        levels = summed_down([lateral(x) for lateral, x in zip(self.lateral, stages, strict=True)])
         levels = [smooth(x) for smooth, x in zip(self.smooth, levels, strict=True)]
         for i, down in enumerate(self.down):
             levels[i + 1] = levels[i + 1] + down(levels[i])
