@@ -5,9 +5,9 @@ from functools import partial
 import cv2
 import numpy as np
 import torch
+from torchvision.ops import box_iou
 
 import aslant
-from aslant.networks.matching import torchvision_iou
 from benchmarks.measuring import header, row, seconds
 
 NEEDS = ()
@@ -36,6 +36,7 @@ def run(setting):
         row(f"`nms`, {len(boxes):,} boxes", f"{1e3 * ours:.1f}", *cells)
     a, b = cars(2000, 1024, 1, rng), cars(2000, 1024, 1, rng)
     ours = seconds(partial(aslant.iou, a, b), 31)
-    theirs = seconds(partial(torchvision_iou, *(torch.tensor(x).float() for x in (a, b))), 1, 0)
+    in_degrees = (torch.tensor(x * (1, 1, 1, 1, -180 / np.pi)).float() for x in (a, b))
+    theirs = seconds(partial(box_iou, *in_degrees, fmt="cxcywhr"), 1, 0)
     peer = "`torchvision.ops.box_iou`", f"{1e3 * theirs:.0f}", f"{theirs / ours:.0f}x"
     row("`iou`, 2,000 x 2,000", f"{1e3 * ours:.1f}", *peer)

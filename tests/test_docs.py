@@ -1,5 +1,6 @@
 """The docs' examples run as they are written, except that training is cut short."""
 
+import importlib
 import re
 import shlex
 import shutil
@@ -95,6 +96,12 @@ def test_the_researchers_guide(follow):
     assert follow("docs/researcher.md")["scores"].classes.keys() == {"barge", "ship"}
     assert "+ EAAM" in Path("runs/eaam/table.md").read_text()
     assert {x.image for x in aslant.read_predictions("sky.zip")} == {"scene-0", "scene-1"}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/[!_]*.py")), ids=lambda x: x.stem)
+def test_a_benchmark_imports_only_what_exists(path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    assert importlib.import_module(f"benchmarks.{path.stem}").__doc__
 
 
 def test_the_box_example(follow, capsys):

@@ -113,10 +113,12 @@ def new_folder(path: Path) -> Iterator[Path]:
         with _naming(path):
             draft.mkdir(parents=True)
             yield draft
-            _check_vacant(path)  # another run may have filled it
             if path.exists():
                 path.rmdir()
             draft.rename(path)
+    except OSError:
+        _check_vacant(path)  # another run may have filled it, and cleared this draft
+        raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -9,8 +9,8 @@ from aslant.inference.openvino_runtime import onnx_detector
 from aslant.model_files import locate
 
 _PRECISIONS = ("auto", "bf16", "fp32")
-_TRAIN_EXTRA = ("filelock", "joblib", "matplotlib", "nncf", "onnxruntime", "onnxscript", "timm")
-_TRAIN_EXTRA += ("tomli_w", "torch", "torchvision")
+_TRAIN_EXTRA = ["filelock", "joblib", "matplotlib", "nncf", "onnxruntime", "onnxscript", "timm"]
+_TRAIN_EXTRA += ["tomli_w", "torch", "torchvision"]
 
 
 def require_torch(purpose: str) -> None:
