@@ -61,7 +61,8 @@ def _crops(data: Dataset, learner: Learner, team: Team, folder: RunFolder) -> It
     data = as_seen(data, spec, recipe)
     if recipe.teacher and (any(x.unlabelled or x.min_size for x in data) or not recipe.distil):
         device = "cpu" if recipe.teacher.endswith(".onnx") else str(learner.device)
-        data = teach(data, load(recipe.teacher, device=device))
+        precision = "auto" if recipe.precision == "fp16" else recipe.precision
+        data = teach(data, load(recipe.teacher, device=device, precision=precision))
     crops = Crops(data, recipe, spec.scale, (team.rank, team.size))
     with decoded(crops.patches, recipe.cache_gb * 1e9 / team.local_size, folder.decoded, team.rank):
         team.wait_for_all()
