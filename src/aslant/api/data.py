@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from aslant.errors import AslantError
-from aslant.files import PathLike
+from aslant.files import PathLike, clear_drafts
 from aslant.labels.cutting import cut_tiles
 from aslant.labels.dataset import Dataset
 from aslant.labels.detections import Detections
@@ -106,5 +106,7 @@ def convert(
     if format == "html":
         write(images(splits[None]), output, format)
     else:
-        write_splits({name: images(part) for name, part in splits.items()}, output, format, True)
+        results = {name: images(part) for name, part in splits.items()}
+        for path in write_splits(results, output, format, labels=True):
+            clear_drafts(path)
     return {name or "all": len(part) for name, part in splits.items()}

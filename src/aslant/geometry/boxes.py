@@ -69,6 +69,12 @@ def from_corners(corners: ArrayLike) -> Floats:
     return canonical(fits[cost.argmin(0), np.arange(len(points))])
 
 
+def signed_areas(corners: Floats) -> Floats:
+    """Of `(N, 4, 2)` corners in order; positive where they turn from +x towards +y."""
+    (ax, ay), (bx, by) = (corners[:, 2:] - corners[:, :2]).transpose(1, 2, 0)
+    return np.asarray((ax * by - ay * bx) / 2)
+
+
 def upright(left: float, top: float, right: float, bottom: float) -> Floats:
     """The `(4, 2)` corners of a rectangle that is not turned."""
     return np.array([[left, top], [right, top], [right, bottom], [left, bottom]], np.float64)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from aslant.geometry.boxes import Floats
+from aslant.geometry.boxes import Floats, signed_areas
 from aslant.labels.copies import put, stored
 from aslant.labels.detections import Detections
 from aslant.labels.entries import Box, Entry
@@ -96,8 +96,7 @@ def write(images: Iterable[Detections], folder: Path, split: str | None) -> None
         for name in objects.classes:
             ids.setdefault(name, len(ids) + 1)
         quads = objects.corners.round(3)
-        (ax, ay), (bx, by) = (quads[:, 2:] - quads[:, :2]).transpose(1, 2, 0)
-        bounds, areas = np.hstack([quads.min(1), np.ptp(quads, axis=1)]), abs(ax * by - ay * bx) / 2
+        bounds, areas = np.hstack([quads.min(1), np.ptp(quads, axis=1)]), abs(signed_areas(quads))
         numbers = (x.round(3).tolist() for x in (quads.reshape(-1, 8), bounds, areas))
         columns = *numbers, objects.names, objects.difficult.tolist(), objects.scores.tolist()
         for quad, bbox, area, name, difficult, score in zip(*columns, strict=True):

@@ -10,7 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from aslant.drawing import draw, encode
 from aslant.errors import AslantError
-from aslant.geometry.boxes import Flags, Floats, Ints, canonical, from_corners, to_corners
+from aslant.geometry.boxes import (
+    Flags,
+    Floats,
+    Ints,
+    canonical,
+    from_corners,
+    signed_areas,
+    to_corners,
+)
 from aslant.imagery.georeference import NOWHERE, WGS84, OnGround
 from aslant.imagery.raster import Raster
 from aslant.imagery.resampling import Pixels, exact_scale
@@ -161,8 +169,7 @@ class Detections:
         corners = reference.to_map(self.corners, crs)
         if not np.isfinite(corners).all():
             raise AslantError(f"{self.image} lies outside the range of the CRS. Check its CRS.")
-        (ax, ay), (bx, by) = (corners[:, 2:] - corners[:, :2]).transpose(1, 2, 0)
-        return np.where((ax * by < ay * bx)[:, None, None], corners[:, ::-1], corners)
+        return np.where((signed_areas(corners) < 0)[:, None, None], corners[:, ::-1], corners)
 
     @property
     def __geo_interface__(self) -> dict[str, Any]:

@@ -165,8 +165,10 @@ def _is_whole(path: Path, rows: int) -> bool:
         with path.open("rb") as file:
             file.seek(max(0, path.stat().st_size - 8))
             return re.search(rb"\n\]\s*\}\s$", file.read().replace(b"\r", b"")) is not None
-    facts = pyogrio.read_info(path)
-    if path.suffix == ".gpkg" and not facts["capabilities"]["fast_spatial_filter"]:
+    if (
+        path.suffix == ".gpkg"
+        and not pyogrio.read_info(path)["capabilities"]["fast_spatial_filter"]
+    ):
         return False
     last = pyogrio.raw.read(path, skip_features=rows - 1)[2] if rows else [b""]
     return len(last) == 1 and last[0] is not None
@@ -228,7 +230,8 @@ def write(results: Iterable[Detections], path: Path, format: str, labels: bool =
                     dataset_options={"VERSION": "1.2"} if format == "gpkg" else None,
                     layer_options=options,
                 )
-            (made,) = scratch.glob("*.shp") if format == "shp" else [made]
+            if format == "shp":
+                (made,) = scratch.glob("*.shp")
             whole = _is_whole(made, rows)
         except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
             raise OSError(f"Cannot write {path}: {error}") from None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from aslant.errors import AslantError, unknown
-from aslant.files import clear_drafts, new_folder
+from aslant.files import new_folder
 from aslant.labels import coco, dota, gis, label_studio, labelme, table, task1, yolo
 from aslant.labels.detections import Detections
 
@@ -56,8 +56,12 @@ def _losses(found: Detections, format: str) -> Iterator[str]:
 
 def write_splits(
     splits: Mapping[str | None, Iterable[Detections]], path: Path, format: str, labels: bool
-) -> None:
-    """A format with one file gets one for each split. With `labels`, what is lost is logged."""
+) -> list[Path]:
+    """A format with one file gets one for each split. With `labels`, what is lost is logged.
+
+    Returns the files or the folder written.
+    """
+    written: list[Path] = []
     lost: dict[str, None] = {}
 
     def watched(results: Iterable[Detections]) -> Iterator[Detections]:
@@ -69,7 +73,7 @@ def write_splits(
         with new_folder(path) as draft:
             for split, results in splits.items():
                 _DATA_SETS[format](watched(results), draft, split)
-        clear_drafts(path)
+        written.append(path)
     else:
         for split, results in splits.items():
             own = path.with_stem(f"{path.stem}-{split}") if split and len(splits) > 1 else path
@@ -77,6 +81,7 @@ def write_splits(
                 gis.write(watched(results), own, format, labels)
             else:
                 (table.write if format == "csv" else task1.write)(watched(results), own)
-            clear_drafts(own)
+            written.append(own)
     for loss in lost:
         _log.warning("The %s format cannot hold %s.", format.removesuffix("-labels"), loss)
+    return written

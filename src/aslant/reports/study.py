@@ -67,7 +67,7 @@ def plot_trade_off(results: Sequence[Result], path: Path) -> None:
             mean = statistics.fmean(scores)
             reach = [[mean - min(scores)], [max(scores) - mean]]
             label = result.name.replace("$", r"\$")
-            axes.errorbar(result.milliseconds or 0, mean, reach, fmt="o", capsize=3, label=label)
+            axes.errorbar(result.milliseconds, mean, reach, fmt="o", capsize=3, label=label)
         axes.set(xlabel="ms a tile", ylabel=f"{name.upper()} (%)")
         axes.grid(alpha=0.3)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
