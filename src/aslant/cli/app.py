@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -61,6 +62,8 @@ def main() -> None:
     # Imports make a million objects that live to the end. Searching them for garbage, as they
     # load and again at exit, would be a quarter of a short command's time.
     gc.set_threshold(200_000)
+    # NumPy and OpenCV each bring an OpenBLAS, whose idle threads would spin on every other core.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     code = run(sys.argv[1:])
     gc.freeze()
     sys.exit(code)

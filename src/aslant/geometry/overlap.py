@@ -13,6 +13,7 @@ from aslant.geometry import kernels
 from aslant.geometry.boxes import Floats, Ints, enclose, to_corners
 
 _NEIGHBOURHOOD = 4096  # boxes
+_FEW = 128  # which are searched in less time than they are put in order
 
 
 class Overlaps(NamedTuple):
@@ -51,8 +52,10 @@ def _prepare(shapes: ArrayLike, groups: ArrayLike | None = None) -> _Shapes:
 
 def _index(shapes: _Shapes) -> tuple[_Shapes, Floats, Ints]:
     """The shapes in spatial order, their R-tree, and where each came from."""
-    # A Z-order curve over the ranks of x and y, so that outliers cannot crowd the rest together.
     count = len(shapes.areas)
+    if count <= _FEW:
+        return shapes, kernels.build_tree(shapes.bounds), np.arange(count)
+    # A Z-order curve over the ranks of x and y, so that outliers cannot crowd the rest together.
     code = np.zeros(count, np.int64)
     bits = min(16, count.bit_length())
     for axis in range(2):

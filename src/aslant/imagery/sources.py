@@ -45,7 +45,7 @@ def _images_in(folder: Path) -> list[Path]:
     for mosaic in (path for path in images if path.suffix.lower() == ".vrt"):
         with suppress(AslantError), open_raster(mosaic) as file:
             parts.update(Path(name).resolve() for name in file.files[1:])
-    return [path for path in images if path.resolve() not in parts]
+    return [path for path in images if not parts or path.resolve() not in parts]
 
 
 def find_images(sources: Iterable[PathLike]) -> list[PathLike]:
@@ -61,7 +61,8 @@ def find_images(sources: Iterable[PathLike]) -> list[PathLike]:
         inside = _images_in(path) if path.is_dir() else [path]
         if not inside:
             raise AslantError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
-        found |= {image.resolve(): image for image in inside if image.resolve() not in found}
+        for image in inside:
+            found.setdefault(image.resolve(), image)
     if not found:
         raise AslantError("Give at least one image or folder of images.")
     return list(found.values())

@@ -44,7 +44,7 @@ class Block(NamedTuple):
 
 def input_size(length: int, tile: int) -> int:
     """The size to pad to. There are only a few, since a runtime compiles for each."""
-    return min(tile, length + -length % (128 if length <= _FINE_SIZES_UP_TO else 256))
+    return min(tile, length + -length % (64 if length <= _FINE_SIZES_UP_TO else 256))
 
 
 def spans(length: int, tile: int, overlap: int) -> list[Span]:
