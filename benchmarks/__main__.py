@@ -16,6 +16,7 @@ PARTS = (
     "stability",
     "labels",
     "growth",
+    "review_page",
     "presets",
     "start_up",
     "training",
