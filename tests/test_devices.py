@@ -209,6 +209,20 @@ def test_fp16_gives_the_gradient_of_fp32():
     assert (found[1] - found[0]).norm() < 0.1 * found[0].norm()
 
 
+def test_the_fp16_loss_scale_recovers_from_an_overflow():
+    learner, batch = Learner(*build("swift-n", precision="fp16"), CPU), rendered(1, 128)[0]
+    plain = learner.network.head.loss
+    learner.network.head.loss = lambda *x: {k: v * 1e30 for k, v in plain(*x).items()}
+    learner.loss_scale = 4
+    learner.step(batch, 1, 0.5)
+    del learner.network.head.loss
+    scales = [learner.loss_scale]
+    for step in (2, 200, 400):
+        learner.step(batch, step, 0.5)
+        scales.append(learner.loss_scale)
+    assert scales == [2, 2, 4, 8]
+
+
 @needs_cuda
 @pytest.mark.parametrize("preset", KINDS)
 def test_cuda_predicts_what_the_cpu_does(preset, monkeypatch):

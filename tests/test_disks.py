@@ -16,6 +16,7 @@ from small import settings
 from vessels import render
 
 import aslant
+from aslant.inference import blocks
 from aslant.training import runs
 
 resource = pytest.importorskip("resource")
@@ -62,6 +63,13 @@ def test_a_full_disk_leaves_the_earlier_output(name, scene, tmp_path):
         with pytest.raises((OSError, aslant.AslantError)), room(size):
             aslant.write(found, out / name, format_of(name))
         assert files(out) == before
+
+
+def test_a_full_temporary_folder_is_named(trained, scene, tmp_path, command, monkeypatch):
+    monkeypatch.setattr(blocks, "_BYTES_IN_MEMORY", 0)
+    with room(100_000):
+        code, _, said = command("predict", scene, "--model", trained, "-o", tmp_path / "a.csv")
+    assert (code, "TMPDIR" in said, "a.csv" in said) == (2, True, False), said
 
 
 def test_prediction_goes_on_after_a_full_disk(trained, scene, tmp_path, command):

@@ -73,7 +73,13 @@ def _tile_reader(job: Job) -> Iterator[Callable[[Tile], Pixels]]:
     with tempfile.TemporaryFile(buffering=0) as spool:
         height = 0
         for strip in strips:
-            strip.tofile(spool)
+            try:
+                strip.tofile(spool)
+            except OSError:
+                raise OSError(
+                    f"The temporary folder {tempfile.gettempdir()} is full. "
+                    "Make room there, or name another in TMPDIR."
+                ) from None
             height, width = height + len(strip), strip.shape[1]
 
         def from_disk(tile: Tile) -> Pixels:

@@ -12,6 +12,8 @@ from aslant.errors import AslantError
 from aslant.files import read_text
 from aslant.geometry.boxes import Floats
 
+CORNER_FIELDS = [f"{axis}{i}" for i in range(1, 5) for axis in "xy"]
+
 _LARGEST = 1e12
 
 

@@ -12,12 +12,23 @@ from aslant.errors import AslantError
 from aslant.files import read_text, replacing
 from aslant.labels.detections import Detections
 from aslant.labels.entries import Entry
-from aslant.labels.rows import on_line
+from aslant.labels.rows import CORNER_FIELDS, on_line
 
-_CORNERS = [f"{axis}{i}" for i in range(1, 5) for axis in "xy"]
 _GROUND = ["lon", "lat", "length_m", "width_m", "bearing"]
-_HEADER = ["image", "class", "score", "cx", "cy", "w", "h", "angle", *_CORNERS, *_GROUND, "zone"]
-_NEEDED = ["image", "class", "score", *_CORNERS]
+_HEADER = [
+    "image",
+    "class",
+    "score",
+    "cx",
+    "cy",
+    "w",
+    "h",
+    "angle",
+    *CORNER_FIELDS,
+    *_GROUND,
+    "zone",
+]
+_NEEDED = ["image", "class", "score", *CORNER_FIELDS]
 _NUMBERS = "%.6f,%.2f,%.2f,%.2f,%.2f,%.6f" + ",%.2f" * 8 + ",%.8f,%.8f,%.3f,%.3f,%.2f"
 
 # A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.

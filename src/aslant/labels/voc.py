@@ -7,12 +7,11 @@ from xml.etree.ElementTree import Element
 
 from aslant.errors import AslantError
 from aslant.labels.entries import Box, Entry
-from aslant.labels.rows import Place, on_line
+from aslant.labels.rows import CORNER_FIELDS, Place, on_line
 from aslant.markup import line_of, read_xml
 
 ROOTS = ("annotation", "HRSC_Image")
 
-_NUMBERED = [f"{axis}{i}" for i in range(1, 5) for axis in "xy"]
 _NAMED = [
     f"{axis}_{corner}"
     for corner in ("left_top", "right_top", "right_bottom", "left_bottom")
@@ -21,11 +20,11 @@ _NAMED = [
 # Best first: the element that holds a shape, and its fields. Five are a box with its angle in
 # radians, clockwise on screen; four are an upright rectangle.
 _SHAPES = (
-    ("rotated_bndbox", _NUMBERED),
+    ("rotated_bndbox", CORNER_FIELDS),
     ("robndbox", _NAMED),
     ("robndbox", ["cx", "cy", "w", "h", "angle"]),
-    ("polygon", _NUMBERED),
-    ("bndbox", _NUMBERED),
+    ("polygon", CORNER_FIELDS),
+    ("bndbox", CORNER_FIELDS),
     (".", ["mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"]),
     ("bndbox", ["xmin", "ymin", "xmax", "ymax"]),
 )

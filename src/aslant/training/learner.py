@@ -14,13 +14,14 @@ from aslant.networks.devices import autocast, compute_type, place
 from aslant.networks.matching import Targets
 from aslant.networks.network import Network
 from aslant.networks.sharing import batch_mean, share_statistics, shared_among
+from aslant.training.distilling import teacher_network
 from aslant.training.muon import Muon
 from aslant.training.recipe import Recipe
 from aslant.training.sampling import Batch
-from aslant.training.teaching import teacher_network
 
 _FINAL_RATE = 0.02
 _FP16_SCALE = 2**12  # on the loss, so that small gradients do not vanish; halved at each overflow
+_FP16_RECOVERY = 200  # steps, after each of which a scale that was halved doubles again
 _HELD_UNTIL = 0.3  # of the linear schedule
 _THINNEST_MATRIX = 16  # thinner weights are depthwise kernels and read-outs, which Muon harms
 
@@ -117,9 +118,8 @@ class Learner:
         self.optimizers = _optimizers(network, recipe, pretrained)
         self._trained = [weight for weight in network.parameters() if weight.requires_grad]
         self._pairs = _floats(self.average), _floats(network)
-        self._loss_scale = (
-            _FP16_SCALE if compute_type(device, recipe.precision) == torch.half else 1
-        )
+        half = compute_type(device, recipe.precision) == torch.half
+        self.loss_scale = self._largest_scale = _FP16_SCALE if half else 1
 
     @torch.no_grad()
     def _guides(self, pixels: Tensor) -> list[Tensor]:
@@ -135,10 +135,10 @@ class Learner:
             if self._teacher:
                 values["loss_imitation"] = values["loss_imitation"] * self.recipe.distil
             total = torch.stack([v for k, v in values.items() if k.startswith("loss_")]).sum()
-            (total * self._loss_scale).backward()  # type: ignore[no-untyped-call]
-            if self._loss_scale != 1:
+            (total * self.loss_scale).backward()  # type: ignore[no-untyped-call]
+            if self.loss_scale != 1:
                 found = [weight.grad for weight in self._trained if weight.grad is not None]
-                torch._foreach_div_(found, self._loss_scale)
+                torch._foreach_div_(found, self.loss_scale)
             values["gradient"] = clip_grad_norm_(self._trained, self.recipe.clip, foreach=True)
             numbers = batch_mean(torch.stack(list(values.values())))
         return dict(zip(values, numbers.tolist(), strict=True))  # the step's wait for the device
@@ -155,8 +155,10 @@ class Learner:
             # The window grows with the run, so that early weights do not linger in a short one.
             decay = min(self.recipe.average, step / (step + 20))
             torch._foreach_lerp_(*self._pairs, 1 - decay)
+            if step % _FP16_RECOVERY == 0:
+                self.loss_scale = min(2 * self.loss_scale, self._largest_scale)
         else:
-            self._loss_scale = max(1, self._loss_scale // 2)
+            self.loss_scale = max(1, self.loss_scale // 2)
         for optimizer in self.optimizers:
             optimizer.zero_grad()
         return values

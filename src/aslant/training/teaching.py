@@ -1,21 +1,13 @@
-"""A teacher: its objects where a training set's labellers did not look, and its network."""
+"""A teacher's objects, where a training set's labellers did not look."""
 
 import logging
 from dataclasses import replace
-
-import torch
 
 from aslant.errors import AslantError
 from aslant.geometry.overlap import overlaps
 from aslant.inference.detector import Detector
 from aslant.labels.dataset import Dataset, Sample
 from aslant.labels.detections import Detections
-from aslant.model_files import locate
-from aslant.networks.devices import place
-from aslant.networks.network import Network
-from aslant.networks.weights import load_network
-from aslant.spec import ModelSpec
-from aslant.training.recipe import Recipe
 
 _DOUBTED, _SURE = 0.25, 1.2  # times the teacher's own threshold; below the first is background
 _SAME = 0.3  # IoU at which a prediction is only another opinion on a labelled object
@@ -52,19 +44,3 @@ def teach(data: Dataset, teacher: Detector) -> Dataset:
     added = sum((~x.model_labelled.difficult).sum() for x in filled.values() if x.model_labelled)
     _log.info("The teacher added %d objects to %d images.", added, len(partial))
     return replace(data, samples=tuple(filled.get(id(x), x) for x in data))
-
-
-def teacher_network(recipe: Recipe, student: ModelSpec, device: torch.device) -> Network:
-    """The network whose features `distil` imitates."""
-    path = locate(recipe.teacher, exported=False)
-    if path.suffix != ".safetensors":
-        raise AslantError(f"distil needs the teacher's .safetensors file, not {path}.")
-    network = load_network(path)
-    spec = network.spec
-    if spec.bands != student.bands:
-        theirs, ours = (",".join(x.bands) for x in (spec, student))
-        raise AslantError(f"To distil, the teacher must take the bands {ours}, not {theirs}.")
-    if spec.fixed_tile and spec.tile != recipe.crop:
-        raise AslantError(f"This teacher takes one size alone. Give --set crop={spec.tile}.")
-    place(network, device)
-    return network
