@@ -15,7 +15,10 @@ from rasterio.rpc import RPC
 import aslant
 from aslant import AslantError, Detections
 from aslant.imagery.raster import Raster
+from aslant.inference.overlapping import merge_scenes
 from aslant.labels import gis
+from aslant.labels.layers import read_polygons
+from aslant.labels.zones import Zones
 
 PIXELS = np.zeros((200, 200, 3), np.uint8)
 
@@ -158,6 +161,39 @@ def test_control_points_across_the_antimeridian(tmp_path):
     points = [GroundControlPoint(y, x, lon, -y / 1e5) for x, lon in places for y in (0, 200)]
     found = found_in(tmp_path / "a.tif", crs="EPSG:4326", transform=None, gcps=points)
     assert found.on_ground.length_m[0] == pytest.approx(89, abs=1)
+
+
+ON_180 = {
+    "past 180": ("EPSG:4326", Affine(1e-5, 0, 179.999, 0, -1e-5, 0.001)),
+    "before -180": ("EPSG:4326", Affine(1e-5, 0, -180.001, 0, -1e-5, 0.001)),
+    "zone 60": ("EPSG:32660", Affine(1.1143, 0, 833_978.56 - 111.43, 0, -1.1068, 110.68)),
+    "zone 1": ("EPSG:32601", Affine(1.1143, 0, 166_021.44 - 111.43, 0, -1.1068, 110.68)),
+}
+
+
+def on_180(folder, name):
+    """An image whose middle column is the antimeridian, with a box west of it, on it and east."""
+    boxes = [(x, 100, 30, 10, 0) for x in (50, 100.5, 150)]
+    return found_in(folder / f"{name}.tif", boxes, crs=ON_180[name][0], transform=ON_180[name][1])
+
+
+@pytest.mark.parametrize("image", ON_180)
+@pytest.mark.parametrize("start", [180, -180])
+def test_a_layer_east_of_the_antimeridian_fits_however_it_is_numbered(image, start, tmp_path):
+    found, east = on_180(tmp_path, image), shapely.box(start, -5e-4, start + 8e-4, 5e-4)
+    path = save_layer(tmp_path / "east.gpkg", [east], "EPSG:4326", name=["east"])
+    assert Zones(path).assign(found).zones.tolist() == ["", "east", "east"]
+    assert read_polygons(path).in_pixels(found.raster).bounds == pytest.approx(
+        (100, 50, 180, 150), abs=0.1
+    )
+    (labelled,) = aslant.read_predictions(path, images=found.raster.source)
+    assert labelled.boxes[0, :4] == pytest.approx([140, 100, 100, 80], abs=0.1)
+
+
+@pytest.mark.parametrize("pair", [("past 180", "before -180"), ("zone 60", "zone 1")])
+def test_scenes_merge_across_the_antimeridian(pair, tmp_path):
+    first, second = (on_180(tmp_path, name) for name in pair)
+    assert [len(x) for x in merge_scenes([first[:2], second[1:]])] == [2, 1]
 
 
 def test_an_output_takes_no_other_data_with_it(tmp_path):

@@ -42,6 +42,27 @@ def reproject(points: Floats, source: str | None, target: str | None) -> Floats:
     return np.column_stack([x, y]).reshape(points.shape)
 
 
+@lru_cache(maxsize=64)
+def full_turn(crs: str | None) -> float:
+    """How much longitude goes once around the Earth; 0 for a CRS that is not in angles."""
+    if crs is None or not (parsed := _transformer(crs, crs).source_crs).is_geographic:
+        return 0
+    return round(2 * np.pi / float(parsed.axis_info[0].unit_conversion_factor), 6)
+
+
+def unwrapped(points: Floats, centre: Floats, crs: str | None) -> Floats:
+    """The same places, with any longitudes within half a turn of the centre's."""
+    if not (turn := full_turn(crs)):
+        return points
+    turns = np.nan_to_num(np.round((points[..., :1] - centre[0]) / turn), posinf=0, neginf=0)
+    return points - turns * np.array([turn, 0])
+
+
+def repeats(crs: str | None) -> Floats:
+    """`(N, 2)` moves that lead to the same place, since 181 degrees east is 179 west too."""
+    return np.unique(np.outer([-1, 0, 1], [full_turn(crs), 0]), axis=0)
+
+
 def known_crs(crs: str | None) -> str | None:
     """None for the placeholders that formats write in place of a CRS."""
     return None if not crs or crs.startswith(("LOCAL_CS", "ENGCRS")) else crs
@@ -123,8 +144,7 @@ class Georeference:
             points = self._through_model(points, forward=True)
         return reproject(points, self.crs, crs)
 
-    def to_pixels(self, points: Floats, crs: str | None = None) -> Floats:
-        points = reproject(points, crs, self.crs)
+    def to_pixels(self, points: Floats) -> Floats:
         if self.model is not None and points.size:
             points = self._through_model(points, forward=False)
         points = np.where(np.isinf(points), np.nan, points)  # beyond the range of the CRS

@@ -23,7 +23,7 @@ from aslant.imagery.decoding import (
     decoder,
     read_header,
 )
-from aslant.imagery.georeference import NOWHERE, Georeference, OnGround
+from aslant.imagery.georeference import NOWHERE, Georeference, OnGround, reproject, unwrapped
 from aslant.imagery.opening import fingerprint, held_open, open_raster
 from aslant.imagery.resampling import Pixels, exact_scale, fitted, halvings, resample, strip_unit
 from aslant.imagery.sources import file_name
@@ -74,6 +74,10 @@ class Raster:
     def whole(self) -> Window:
         return Window(0, 0, self.width, self.height)
 
+    @property
+    def middle(self) -> Floats:
+        return np.array([self.width, self.height]) / 2
+
     @cached_property
     def georeference(self) -> Georeference:
         if isinstance(self.source, np.ndarray):
@@ -96,9 +100,15 @@ class Raster:
         """Metres a pixel at the centre, if known."""
         if self.stated_gsd or self.georeference.crs is None:
             return self.stated_gsd
-        pixel = self.georeference.measure(np.array([[self.width / 2, self.height / 2, 1, 1, 0]]))
+        pixel = self.georeference.measure(np.array([[*self.middle, 1, 1, 0]]))
         gsd = math.sqrt(pixel.length_m[0] * pixel.width_m[0])
         return gsd if 0 < gsd < math.inf else None
+
+    def to_pixels(self, points: Floats, crs: str | None) -> Floats:
+        """Where points `(..., 2)` of a map lie. Longitudes go the short way from the image."""
+        own = self.georeference
+        points = reproject(points, crs, own.crs)
+        return own.to_pixels(unwrapped(points, own.to_map(self.middle), own.crs))
 
     def measure(self, boxes: Floats) -> OnGround:
         """Where boxes lie on the Earth, and their true sizes."""

@@ -8,7 +8,7 @@ import numpy as np
 from aslant.errors import AslantError
 from aslant.geometry.boxes import Floats
 from aslant.geometry.overlap import overlaps
-from aslant.imagery.georeference import WGS84
+from aslant.imagery.georeference import WGS84, unwrapped
 from aslant.labels.detections import Detections
 
 _SAME = 0.5  # of one box, covered by another scene's
@@ -22,7 +22,11 @@ def _common_frame(scenes: list[Detections]) -> list[Floats]:
         if reference.crs is None:
             raise AslantError(f"{found.image} has no CRS, so it cannot be merged with others.")
     crs = None if len({reference.crs for reference in references}) == 1 else WGS84
-    return [r.to_map(found.corners, crs) for r, found in zip(references, scenes, strict=True)]
+    centre = references[0].to_map(scenes[0].source.middle, crs)
+    return [
+        unwrapped(r.to_map(found.corners, crs), centre, crs or r.crs)
+        for r, found in zip(references, scenes, strict=True)
+    ]
 
 
 def merge_scenes(parts: Iterable[Detections]) -> list[Detections]:

@@ -47,7 +47,7 @@ def _outlines(layer: Layer, parts: Any, raster: Raster) -> Iterator[tuple[int, F
     import shapely
 
     points, ring = shapely.get_coordinates(shapely.get_exterior_ring(parts), return_index=True)
-    pixels, size = raster.georeference.to_pixels(points, layer.crs), (raster.width, raster.height)
+    pixels, size = raster.to_pixels(points, layer.crs), (raster.width, raster.height)
     if len(pixels):
         starts = np.flatnonzero(np.diff(ring, prepend=-1))
         low, high = np.minimum.reduceat(pixels, starts), np.maximum.reduceat(pixels, starts)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from aslant.errors import AslantError, unknown
 from aslant.files import PathLike, check_size, check_text
-from aslant.imagery.georeference import known_crs
+from aslant.imagery.georeference import known_crs, repeats, unwrapped
 from aslant.imagery.raster import Raster
 from aslant.labels.rows import Place
 from aslant.markup import read_json
@@ -58,14 +58,13 @@ class Layer(NamedTuple):
         import shapely
 
         self.check_fits(raster)
-        reference = raster.georeference
         # Cut first, since far from the image its CRS may not hold. Lines bend between CRSs.
         parts = shapely.intersection(shapely.make_valid(self.shapes), self.footprint(raster))
         near = shapely.union_all(parts[shapely.area(parts) > 0])
         if near.is_empty:
             return near
         near = shapely.segmentize(near, near.length / 200)
-        area = shapely.transform(near, lambda points: reference.to_pixels(points, self.crs))
+        area = shapely.transform(near, lambda points: raster.to_pixels(points, self.crs))
         frame = shapely.box(0, 0, raster.width, raster.height)
         return shapely.intersection(shapely.make_valid(area), frame)
 
@@ -75,8 +74,12 @@ class Layer(NamedTuple):
 
         frame = shapely.box(0, 0, raster.width, raster.height)
         frame = shapely.segmentize(frame.buffer(frame.length / 100), frame.length / 100)
-        outline = raster.georeference.to_map(shapely.get_coordinates(frame), self.crs)
-        return shapely.convex_hull(shapely.multipoints(outline[np.isfinite(outline).all(1)]))
+        points = np.vstack([raster.middle, shapely.get_coordinates(frame)])
+        points = raster.georeference.to_map(points, self.crs)
+        if self.crs != raster.georeference.crs:  # in its own, even the whole Earth is unbroken
+            points = unwrapped(points, points[0], self.crs)
+        copies = points[np.isfinite(points).all(1)] + repeats(self.crs)[:, None]
+        return shapely.union_all([shapely.MultiPoint(x).convex_hull for x in copies])
 
 
 def _checked(path: Path) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from aslant.errors import AslantError
 from aslant.files import PathLike
+from aslant.imagery.georeference import repeats
 from aslant.labels.detections import Detections
 from aslant.labels.layers import read_polygons, text_of
 from aslant.labels.table import as_text
@@ -42,7 +43,8 @@ class Zones:
 
         self.layer.check_fits(found.source)
         centres = found.source.georeference.to_map(found.corners.mean(1), self.layer.crs)
-        rows, zones = self._tree.query(shapely.points(centres), "intersects")
+        copies = (shapely.points(centres + move) for move in repeats(self.layer.crs))
+        rows, zones = np.hstack([self._tree.query(points, "intersects") for points in copies])
         held: list[dict[str, None]] = [{} for _ in range(len(found))]
         for row, zone in sorted(zip(rows.tolist(), zones.tolist(), strict=True)):
             held[row][self.names[zone]] = None

@@ -56,19 +56,20 @@ def as_markdown(results: Sequence[Result]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def plot_trade_off(results: Sequence[Result], path: Path) -> None:
+def plot_trade_off(results: Sequence[Result], path: Path, timed: str = "a tile") -> None:
     """Accuracy against latency, with a bar from each row's worst seed to its best."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2), ("ap50", "ap75"), strict=True):
-        for result in results:
+        for i, result in enumerate(results):
             scores = getattr(result, name)
             mean = statistics.fmean(scores)
             reach = [[mean - min(scores)], [max(scores) - mean]]
             label = result.name.replace("$", r"\$")
-            axes.errorbar(result.milliseconds, mean, reach, fmt="o", capsize=3, label=label)
-        axes.set(xlabel="ms a tile", ylabel=f"{name.upper()} (%)")
+            marker = "os^Dv"[i // 10 % 5]  # the colours repeat after ten
+            axes.errorbar(result.milliseconds, mean, reach, fmt=marker, capsize=3, label=label)
+        axes.set(xlabel=f"ms {timed}", ylabel=f"{name.upper()} (%)")
         axes.grid(alpha=0.3)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
     with replacing(path) as draft:
