@@ -20,6 +20,7 @@ PARTS = (
     "presets",
     "start_up",
     "training",
+    "trade_off",
     "gpu",
     "large_sets",
     "fine_tuning",
@@ -35,6 +36,7 @@ parser.add_argument(
     "--data", type=Path, default=Path("../shared/data"), help="the public data sets"
 )
 parser.add_argument("--model", type=Path, help="a run folder, trained on hrsc")
+parser.add_argument("--runs", type=Path, help="a folder of such runs and studies, for trade_off")
 parser.add_argument("--peer", type=Path, help="the Python of an environment with the peers")
 parser.add_argument("--set", default="hrsc", help="the data set for peer_training")
 parser.add_argument("--minutes", type=float, default=12, help="for peer_training")
@@ -56,6 +58,7 @@ with tempfile.TemporaryDirectory() as scratch:
         arguments.set,
         arguments.minutes,
         arguments.device,
+        arguments.runs,
     )
     for part in arguments.parts or [name for name in PARTS if name not in ON_REQUEST]:
         module = importlib.import_module(f"benchmarks.{part}")

@@ -17,6 +17,7 @@ class Setting(NamedTuple):
     dataset: str
     minutes: float
     device: str
+    runs: Path | None
 
     def has(self, name):
         return bool(getattr(self, name)) and getattr(self, name).exists()
