@@ -196,6 +196,17 @@ def test_scenes_merge_across_the_antimeridian(pair, tmp_path):
     assert [len(x) for x in merge_scenes([first[:2], second[1:]])] == [2, 1]
 
 
+@pytest.mark.parametrize("word", [b"quays", b"title", b"north"], ids=["layer", "field", "value"])
+@pytest.mark.parametrize("suffix", ["geojson", "fgb"])
+def test_a_layer_in_another_encoding_is_refused_as_such(word, suffix, tmp_path):
+    path = save_layer(
+        tmp_path / f"a.{suffix}", [on_map(0, 0, 9, 9)], layer="quays", title=["north"]
+    )
+    path.write_bytes(path.read_bytes().replace(word, "quaié".encode("latin-1")))
+    with pytest.raises(AslantError, match="not UTF-8"):
+        read_polygons(path)
+
+
 def test_an_output_takes_no_other_data_with_it(tmp_path):
     found = found_in(tmp_path / "a.tif")
     save_layer(tmp_path / "project.gpkg", [on_map(0, 0, 9, 9)], layer="berths")

@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -96,14 +98,26 @@ def _checked(path: Path) -> str:
     return f"GeoJSON:{path.absolute()}" if path.suffix.lower().endswith("json") else str(path)
 
 
+@contextmanager
+def _reading(path: Path) -> Iterator[str]:
+    """What to give GDAL for a file. Whatever goes wrong meanwhile is an error that names it."""
+    source = _checked(path)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # GDAL's remarks on what it mends, such as open rings
+            yield source
+    except UnicodeDecodeError:
+        raise AslantError(f"{path} holds text that is not UTF-8. Save it as UTF-8.") from None
+    except (RuntimeError, ValueError) as error:
+        raise AslantError(f"Cannot read {path} as a layer: {error}") from None
+
+
 def layer_names(path: Path) -> list[str]:
     """The layers that have shapes."""
     import pyogrio
 
-    try:
-        return [name for name, kind in pyogrio.list_layers(_checked(path)) if kind]
-    except pyogrio.errors.DataSourceError as error:
-        raise AslantError(f"Cannot read {path} as a layer: {error}") from None
+    with _reading(path) as source:
+        return [name for name, kind in pyogrio.list_layers(source) if kind]
 
 
 def read_polygons(path: PathLike, name: str | None = None) -> Layer:
@@ -113,12 +127,8 @@ def read_polygons(path: PathLike, name: str | None = None) -> Layer:
     path = Path(path)
     if name is None and len(names := layer_names(path)) != 1:
         raise AslantError(f"{path} has {len(names)} layers. Save the one that is meant on its own.")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # GDAL's remarks on what it mends, such as open rings
-            meta, _, packed, columns = pyogrio.raw.read(_checked(path), layer=name, force_2d=True)
-    except (RuntimeError, ValueError) as error:
-        raise AslantError(f"Cannot read {path} as a layer: {error}") from None
+    with _reading(path) as source:
+        meta, _, packed, columns = pyogrio.raw.read(source, layer=name, force_2d=True)
     if path.suffix.lower().endswith("json") and len(read_json(path, _Features).features) > len(
         packed
     ):
