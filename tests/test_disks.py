@@ -16,7 +16,7 @@ from small import settings
 from vessels import render
 
 import aslant
-from aslant.inference import blocks
+from aslant.inference import tile_reading
 from aslant.training import runs
 
 resource = pytest.importorskip("resource")
@@ -66,7 +66,7 @@ def test_a_full_disk_leaves_the_earlier_output(name, scene, tmp_path):
 
 
 def test_a_full_temporary_folder_is_named(trained, scene, tmp_path, command, monkeypatch):
-    monkeypatch.setattr(blocks, "_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(tile_reading, "_BYTES_IN_MEMORY", 0)
     with room(100_000):
         code, _, said = command("predict", scene, "--model", trained, "-o", tmp_path / "a.csv")
     assert (code, "TMPDIR" in said, "a.csv" in said) == (2, True, False), said

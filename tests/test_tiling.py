@@ -9,7 +9,8 @@ import pytest
 import aslant
 from aslant.drawing import polygon
 from aslant.geometry.boxes import to_corners
-from aslant.inference import blocks, tiling
+from aslant.imagery import raster
+from aslant.inference import tile_reading, tiling
 from aslant.inference.seams import Found, merge_passes
 from aslant.inference.tiling import plan, spans
 from aslant.spec import Architecture, Coarse, ModelSpec, Picked
@@ -98,11 +99,27 @@ def test_random_scenes_through_blocks_on_disk_and_with_augmentation(seed, monkey
     boxes = rng.uniform((80, 80, 20, 12, 0), (1120, 920, 150, 20, 3), (80, 5))
     boxes = boxes[aslant.nms(np.add(boxes, (0, 0, 12, 12, 0)), np.ones(80), 0)]
     monkeypatch.setattr(tiling, "_BLOCK_SIDE", 400)
-    monkeypatch.setattr(blocks, "_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(tile_reading, "_BYTES_IN_MEMORY", 0)
     for options in ({}, {"flip": True}, {"scales": (0.75, 1, 1.5)}):
         found = detector(tile=256).predict(scene(boxes, 1000, 1200), **options)
         assert len(found) == len(boxes)
         assert aslant.iou(boxes, found.boxes).max(1).min() > 0.7
+
+
+@pytest.mark.parametrize("room", [0, 2**27], ids=["disk", "memory"])
+@pytest.mark.parametrize("scale", [1, 0.4, 0.7])
+def test_tiles_read_in_strips_are_those_of_the_whole_image(room, scale, monkeypatch):
+    rng = np.random.default_rng(0)
+    image = raster.Raster(rng.integers(256, size=(1503, 1201, 3), dtype=np.uint8))
+    whole = image.read(scale=scale)
+    monkeypatch.setattr(raster, "_VALUES_AT_ONCE", 200_000)
+    monkeypatch.setattr(tile_reading, "_BYTES_IN_MEMORY", room)
+    (block,) = plan(*whole.shape[1::-1], 128, 32, "sequential")
+    for share in (1, 0.15):  # as when an area leaves whole rows out
+        tiles = [tile for tile in block.tiles if rng.random() < share]
+        for tile, pixels in zip(tiles, tile_reading.read_tiles(image, tiles, scale), strict=True):
+            left, top, right, bottom = tile.bounds
+            np.testing.assert_array_equal(pixels, whole[top:bottom, left:right])
 
 
 def test_empty_tiles_are_not_run_and_nothing_is_found_on_a_margin():

@@ -55,7 +55,7 @@ def unwrapped(points: Floats, centre: Floats, crs: str | None) -> Floats:
     if not (turn := full_turn(crs)):
         return points
     turns = np.nan_to_num(np.round((points[..., :1] - centre[0]) / turn), posinf=0, neginf=0)
-    return points - turns * np.array([turn, 0])
+    return np.asarray(points - turns * [turn, 0])
 
 
 def repeats(crs: str | None) -> Floats:

@@ -1,7 +1,7 @@
 """An image as a model sees it: chosen bands, as bytes, in windows, at any scale."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -76,7 +76,7 @@ class Raster:
 
     @property
     def middle(self) -> Floats:
-        return np.array([self.width, self.height]) / 2
+        return np.array([self.width / 2, self.height / 2])
 
     @cached_property
     def georeference(self) -> Georeference:
@@ -266,7 +266,9 @@ class Raster:
         pixels = small.read(Window(*(-(-n // shrink) for n in window)), scale * shrink)
         return fitted(pixels, *(max(1, round(n * scale)) for n in window[2:]))
 
-    def strips(self, window: Window | None = None, scale: float = 1.0) -> Iterator[Pixels]:
+    def strips(
+        self, window: Window | None = None, scale: float = 1.0
+    ) -> Generator[Pixels, None, None]:
         """A window's pixels from the top down, a few megabytes at a time."""
         left, top, width, height = window = window or self.whole
         if (pixels := self._from_shrunk_jpeg(window, exact_scale(scale))) is not None:

@@ -1,4 +1,7 @@
-"""Resampling, such that a pixel comes out the same in whichever window it is read."""
+"""Resampling, such that a pixel comes out the same in whichever window it is read.
+
+Only in enlarging does a window's outermost half pixel differ, having no neighbour to blend with.
+"""
 
 import math
 

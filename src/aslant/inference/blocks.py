@@ -2,9 +2,8 @@
 
 import logging
 import math
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from typing import NamedTuple
 
 import cv2
@@ -12,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aslant.geometry.boxes import Flags, Floats, canonical
-from aslant.imagery.decoding import Window
 from aslant.imagery.raster import BLANK, Raster
-from aslant.imagery.resampling import GRID, Pixels, source_step
+from aslant.imagery.resampling import Pixels
 from aslant.inference.seams import NOTHING, Found, concatenate, merge, place, suppress
+from aslant.inference.tile_reading import read_tiles
 from aslant.inference.tiling import Block, Tile, input_size
 from aslant.spec import ModelSpec
 
@@ -23,7 +22,6 @@ from aslant.spec import ModelSpec
 Candidates = tuple[NDArray[np.float32], NDArray[np.float32]]
 Runtime = Callable[[Pixels], Candidates]
 
-_BYTES_IN_MEMORY = 2**27  # a larger block, such as a band of a striped file, waits on disk
 _CROWDED = 0.9  # of the proposals
 
 _log = logging.getLogger(__name__)
@@ -36,63 +34,6 @@ class Job(NamedTuple):
     floors: tuple[float, ...]  # the lowest score of each class that is kept
     flip: bool
     lengths: tuple[float, float] = 0, math.inf  # of the boxes that are kept, in resampled pixels
-
-    @property
-    def window(self) -> Window:
-        """The block in the image's own pixels."""
-        corners, step = (
-            np.array([tile.bounds for tile in self.block.tiles]),
-            source_step(self.scale),
-        )
-        left, top = corners[:, :2].min(0) * step // GRID
-        size = self.raster.width, self.raster.height
-        right, bottom = np.minimum(-(-corners[:, 2:].max(0) // GRID) * step, size)
-        return Window(int(left), int(top), int(right - left), int(bottom - top))
-
-
-@contextmanager
-def _tile_reader(job: Job) -> Iterator[Callable[[Tile], Pixels]]:
-    """Decode the block once, and hand out its tiles."""
-    window, bands = job.window, len(job.raster.wanted)
-    left, top = np.array([tile.bounds[:2] for tile in job.block.tiles]).min(0).tolist()
-    strips = job.raster.strips(window, job.scale)
-    if window.width * window.height * job.scale**2 * bands <= _BYTES_IN_MEMORY:
-        parts = list(strips)
-        starts = np.cumsum([0, *map(len, parts)])[:-1] + top
-
-        def from_memory(tile: Tile) -> Pixels:
-            x0, y0, x1, y1 = tile.bounds
-            rows = [
-                part[max(0, y0 - start) : max(0, y1 - start), x0 - left : x1 - left]
-                for part, start in zip(parts, starts, strict=True)
-            ]
-            return rows[0] if len(rows) == 1 else np.concatenate(rows)
-
-        yield from_memory
-        return
-    with tempfile.TemporaryFile(buffering=0) as spool:
-        height = 0
-        for strip in strips:
-            try:
-                strip.tofile(spool)
-            except OSError:
-                raise OSError(
-                    f"The temporary folder {tempfile.gettempdir()} is full. "
-                    "Make room there, or name another in TMPDIR."
-                ) from None
-            height, width = height + len(strip), strip.shape[1]
-
-        def from_disk(tile: Tile) -> Pixels:
-            x0, y0, x1, y1 = np.minimum(
-                np.subtract(tile.bounds, [left, top] * 2), [width, height] * 2
-            )
-            pixels = np.empty((y1 - y0, x1 - x0, bands), np.uint8)
-            for y, row in enumerate(pixels, y0):
-                spool.seek((y * width + x0) * bands)
-                spool.readinto(row)
-            return pixels
-
-        yield from_disk
 
 
 def _on_margin(pixels: Pixels, boxes: Floats) -> Flags:
@@ -152,6 +93,7 @@ def _run_tile(job: Job, spec: ModelSpec, runtime: Runtime, tile: Tile, pixels: P
 
 def run_block(job: Job, spec: ModelSpec, runtime: Runtime) -> Found:
     """The block's objects, in resampled pixels of the whole image."""
-    with _tile_reader(job) as read:
-        tiles = [_run_tile(job, spec, runtime, tile, read(tile)) for tile in job.block.tiles]
+    with closing(read_tiles(job.raster, job.block.tiles, job.scale)) as pixels:
+        pairs = zip(job.block.tiles, pixels, strict=True)
+        tiles = [_run_tile(job, spec, runtime, *pair) for pair in pairs]
     return merge(tiles, spec.nms_iou)

@@ -13,6 +13,7 @@ import numpy as np
 
 from aslant.errors import AslantError
 from aslant.evaluation.precision import LOWEST_SCORE, Scores, score
+from aslant.geometry.overlap import nms
 from aslant.imagery.decoding import Source
 from aslant.imagery.raster import Raster
 from aslant.inference.blocks import Job, Runtime, run_block
@@ -106,7 +107,10 @@ class Detector:
 
         pool = ThreadPoolExecutor(self.threads)
         try:
-            yield Workers(submit, 0 if self.shared is None else 4 * self.threads)
+            with ThreadPoolExecutor(1) as aside:
+                # Numba takes a while to load, during which the first tiles can be decoded.
+                aside.submit(nms, np.ones((1, 5)), [1], 0)
+                yield Workers(submit, 0 if self.shared is None else 4 * self.threads)
         finally:
             pool.shutdown(cancel_futures=True)
 
