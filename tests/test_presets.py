@@ -31,6 +31,8 @@ from aslant.training.sampling import collate
 CPU = torch.device("cpu")
 GREY = np.full((96, 96, 3), 90, np.uint8)
 NOTHING = crop(GREY)
+TINY = crop(GREY, np.array([[40, 40, 6, 1, 0.4], [9, 9, 5, 0, 0]]), np.array([0, 1]))
+AWKWARD = ([TINY, TINY], [TINY, NOTHING], [NOTHING, NOTHING])
 
 
 def assert_learns_something_finite(network, batch, precision="fp32"):
@@ -123,9 +125,10 @@ def assert_the_far_corner_agrees(network, images):
         ("skynet-r18", {}),
         ("retinanet-r18", {}),
         ("retinanet-r18", {"midpoint": True}),
+        ("retinanet-r18", {"midpoint": True, "tower_norm": True, "overlap_loss": True}),
         ("swift-n", {}),
     ],
-    ids=["rcnn", "mixture", "retina-angle", "retina-midpoint", "swift"],
+    ids=["rcnn", "mixture", "retina-angle", "retina-midpoint", "retina-overlap", "swift"],
 )
 def test_head_overfits_and_learns_the_angle_of_near_squares(preset, changes):
     sizes = {"neck_width": 32, "roi_width": 64, "learning_rate": 3e-3, "backbone_rate": 1.0}
@@ -154,9 +157,17 @@ def test_head_overfits_and_learns_the_angle_of_near_squares(preset, changes):
 )
 def test_awkward_objects_give_finite_gradients(preset, precision):
     network, _ = build(preset)
-    tiny = crop(GREY, np.array([[40, 40, 6, 1, 0.4], [9, 9, 5, 0, 0]]), np.array([0, 1]))
-    for crops in ([tiny, tiny], [tiny, NOTHING], [NOTHING, NOTHING]):
+    for crops in AWKWARD:
         assert_learns_something_finite(network, collate(crops), precision)
+
+
+@pytest.mark.parametrize("midpoint", [False, True])
+def test_the_overlap_loss_is_finite_on_awkward_objects(midpoint):
+    network, _ = build("retinanet-r18", midpoint=midpoint, tower_norm=True, overlap_loss=True)
+    for crops in AWKWARD:
+        assert_learns_something_finite(network, collate(crops))
+    assert network.loss(*collate([TINY] * 2))["loss_overlap"] > 0
+    assert network.loss(*collate([NOTHING] * 2))["loss_overlap"] == 0
 
 
 @pytest.mark.parametrize("preset", ["oriented-rcnn-r18", "retinanet-r18", "swift-n"])
@@ -241,6 +252,7 @@ def test_ablation_settings_give_the_sizes_in_tables_1_to_4(changes, published):
         ("mihe-retinanet-r50", {"mci": False}),
         ("mihe-retinanet-r50", {"hea": False}),
         ("mihe-retinanet-r50", {"neck": "pafpn"}),
+        ("retinanet-r18", {"tower_norm": True}),
         ("skynet-r18", {"refiner": "none"}),
         ("skynet-r18", {"neck": "fpn"}),
         ("skynet-r18", {"experts": "fc"}),

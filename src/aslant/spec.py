@@ -72,6 +72,8 @@ class Architecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     # The "retina" and "swift" heads
     tower_depth: Depth = 4
+    tower_norm: bool = False  # GroupNorm in "retina"'s towers
+    overlap_loss: bool = False  # "retina" learns its boxes' exact IoU, and scores them by it
     crowd_discount: Share = 0  # in "swift"'s loss; at 1 a full car park weighs as a few ships do
 
     @property
