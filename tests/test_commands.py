@@ -70,9 +70,10 @@ def test_the_best_f1_threshold_is_stored(trained):
 
 def test_mixed_sizes_share_a_few_compiled_shapes(trained):
     detector, pixels = aslant.load(trained), render(512, np.random.default_rng(0))[0]
-    for height, width in np.random.default_rng(0).integers(260, 512, (20, 2)):
+    for height, width in np.random.default_rng(0).integers(260, 512, (100, 2)):
         detector.predict(pixels[:height, :width])
-    assert len(detector.runtime._compiled) == 4
+    sides = {side for _, *shape, _ in detector.runtime._compiled for side in shape}
+    assert sides == {320, 384, 448, 512}
 
 
 def test_a_compiled_model_is_kept_and_a_damaged_one_is_made_again(trained, tmp_path, monkeypatch):
