@@ -74,6 +74,7 @@ def test_mixed_sizes_share_a_few_compiled_shapes(trained):
         detector.predict(pixels[:height, :width])
     sides = {side for _, *shape, _ in detector.runtime._compiled for side in shape}
     assert sides == {320, 384, 448, 512}
+    assert len(detector.runtime._compiled) == 16
 
 
 def test_a_compiled_model_is_kept_and_a_damaged_one_is_made_again(trained, tmp_path, monkeypatch):

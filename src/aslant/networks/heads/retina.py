@@ -73,7 +73,7 @@ class RetinaHead(nn.Module):
         boxes, labels = match(anchors, targets, _RULE)
         positive = labels >= 0
         wanted = labels.unsqueeze(-1) == torch.arange(self.classes, device=labels.device)
-        found = self.coder.decode(anchors, deltas)
+        found = self.coder.decode(anchors, deltas if self.overlap_loss else deltas.detach())
         distance = F.l1_loss(deltas, self.coder.encode(anchors, boxes), reduction="none").sum(-1)
         sums = {"loss_box": (distance * positive).sum()}
         if self.overlap_loss:
