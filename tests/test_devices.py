@@ -82,37 +82,48 @@ def test_two_processes_get_the_gradient_of_the_joint_batch():
 
 def flags(**changes):
     options = settings("swift-n", steps=40, validations=1, int8=False, device="cpu", **changes)
+    options |= {"stage_blocks": (0, 0, 0, 1)}  # quick to export
     return [f"--set={key}={json.dumps(value)}" for key, value in options.items()]
 
 
-def test_a_run_on_two_devices_resumes_to_the_same_weights(scenes, tmp_path):
-    line = [sys.executable, "-m", "aslant", "train", scenes, "--devices=2", "--resume"]
-    line += flags(checkpoint_seconds=0)
-    with subprocess.Popen([*line, "-o", tmp_path / "killed"]) as process:
-        while not ((state := RunFolder(tmp_path / "killed").read_state()) and state.step >= 3):
-            assert process.poll() is None
-            time.sleep(0.02)
-        process.kill()
-    assert RunFolder(tmp_path / "killed").read_state().step < 40
-    for name in ("killed", "whole"):
-        subprocess.run([*line, "--set=checkpoint_seconds=99", "-o", tmp_path / name], check=True)
-    first, second = (load_file(tmp_path / x / "last.safetensors") for x in ("killed", "whole"))
-    torch.testing.assert_close(first, second, atol=0, rtol=0)
-
-
-def test_under_torchrun_on_two_nodes_only_the_first_writes(scenes, tmp_path):
+def on_two_nodes(scenes, folder):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     line = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     line += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     work, nodes = ["-m", "aslant", "train", scenes, "-o", "run", *flags()], []
     for rank in "01":
-        (tmp_path / rank).mkdir()
-        place = {"cwd": tmp_path / rank, "env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}}
+        (folder / rank).mkdir()
+        place = {"cwd": folder / rank, "env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}}
         nodes.append(subprocess.Popen([*line, f"--node-rank={rank}", *work], **place))
     assert [node.wait() for node in nodes] == [0, 0]
-    assert RunFolder(tmp_path / "0" / "run").finished
-    assert not any((tmp_path / "1").iterdir())
+    assert not any((folder / "1").iterdir())  # only the first writes
+    return folder / "0" / "run"
+
+
+def test_a_killed_run_on_two_devices_ends_as_one_under_torchrun_does(scenes, tmp_path):
+    killed = tmp_path / "killed"
+    line = [
+        sys.executable,
+        "-m",
+        "aslant",
+        "train",
+        scenes,
+        "--devices=2",
+        "--resume",
+        "-o",
+        killed,
+    ]
+    with subprocess.Popen([*line, *flags(checkpoint_seconds=0)]) as process:
+        while not ((state := RunFolder(killed).read_state()) and state.step >= 3):
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.kill()
+    assert RunFolder(killed).read_state().step < 40
+    subprocess.run([*line, *flags(checkpoint_seconds=99)], check=True)
+    runs = killed, on_two_nodes(scenes, tmp_path)
+    assert all(RunFolder(run).finished for run in runs)
+    torch.testing.assert_close(*(load_file(x / "last.safetensors") for x in runs), atol=0, rtol=0)
 
 
 def test_a_batch_must_divide_among_the_devices(scenes, tmp_path, command):

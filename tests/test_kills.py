@@ -90,6 +90,7 @@ def test_a_killed_conversion_leaves_all_or_nothing(tmp_path, thorough):
 @pytest.mark.timeout(3600)
 def test_killed_training_resumes_to_the_same_model(scenes, tmp_path, thorough):
     options = settings("swift-n", steps=60, validations=3, checkpoint_seconds=0.3, int8=False)
+    options |= {"stage_blocks": (0, 0, 0, 1)}  # quick to export
     line = ["train", scenes, "--resume", "-o", out := tmp_path / "run"]
     line += [f"--set={k}={','.join(map(str, np.ravel(v))).lower()}" for k, v in options.items()]
     files = "best.safetensors", "last.safetensors", "model.onnx"

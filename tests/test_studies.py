@@ -28,6 +28,7 @@ side = 128
 [set]
 stage_widths = [8, 8, 8, 8]
 stage_blocks = [0, 0, 0, 0]
+tower_depth = 1
 crop = 96
 steps = 60
 batch = 4
@@ -64,6 +65,8 @@ def test_a_study_resumes_and_tabulates_its_runs(scenes, tmp_path, monkeypatch, c
     assert min(measured) > 0
     assert (narrow["row"], narrow["published mAP"], wide["seeds"]) == ("'=narrow|", "50.00", "2")
     assert (out / "accuracy-latency.png").stat().st_size > 10_000
+    together = aslant.study(file, scenes, tmp_path / "side-by-side", jobs=2, seeds=[0], workers=1)
+    assert together[0].ap50 != together[1].ap50 == pytest.approx([scores[0]])
     write_scenes(tmp_path / "other", count=4, size=128, seed=5)
     assert "other images" in command("study", file, tmp_path / "other", "-o", out)[2]
     assert "trains on" in command("study", file, scenes, "-o", out, "--set=train_on=train,val")[2]
@@ -193,13 +196,3 @@ def test_results_are_zipped_for_dotas_server(trained, scenes, tmp_path):
         zipped = {name: archive.read(name) for name in archive.namelist()}
     assert zipped == {path.name: path.read_bytes() for path in (tmp_path / "folder").iterdir()}
     assert list(zipped) == ["Task1_barge.txt", "Task1_ship.txt"]
-
-
-def test_runs_side_by_side_score_as_they_do_in_turn(scenes, tmp_path):
-    file = put(tmp_path / "s.toml", STUDY)
-    one, two = (
-        aslant.study(file, scenes, tmp_path / str(jobs), jobs=jobs, seeds=[0], workers=jobs - 1)
-        for jobs in (1, 2)
-    )
-    assert [x.ap50 for x in two] == [x.ap50 for x in one]
-    assert one[0].ap50 != one[1].ap50
