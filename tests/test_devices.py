@@ -190,7 +190,9 @@ def test_waiting_tiles_are_batched_and_each_gets_its_own_result():
     batcher = Batcher([slow, slow], most_pixels=4 * 8 * 8)
     tiles = [np.full((1, 8, 8 + 8 * (i % 5 == 0), 1), i) for i in range(40)]
     with ThreadPoolExecutor(16) as pool:
-        assert all(map(np.array_equal, tiles, (x[0] for x in pool.map(batcher, tiles))))
+        assert all(
+            map(np.array_equal, tiles, (x[0] for x in pool.map(batcher, tiles)), strict=True)
+        )
     assert (sum(sizes), max(sizes)) == (40, 4)
     with pytest.raises(MemoryError):
         batcher(np.full((1, 8, 8, 1), 99))

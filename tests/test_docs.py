@@ -1,6 +1,7 @@
 """The docs' examples run as they are written, except that training is cut short."""
 
 import importlib
+import inspect
 import re
 import shlex
 import shutil
@@ -132,3 +133,8 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
         assert file.exists()
         titles = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles]
+
+
+@pytest.mark.parametrize("name", [x for x in aslant.__all__ if x.islower() and x[0] != "_"])
+def test_a_public_functions_signature_can_be_read(name):
+    assert inspect.signature(getattr(aslant, name)).return_annotation is not inspect.Signature.empty

@@ -137,7 +137,7 @@ LAUGHS = (
             "shape 1",
         ),
         ("a.json", '{"shapes": [\n{"label": "a",,}]}', "line 2"),
-        ("a.json", '{"shapes": [], "x": ' + "[" * 100_000, "nested"),
+        ("a.json", '{"shapes": [], "x": ' + "[" * 1_000_000, "nested"),
         (
             "a.json",
             '{"images": [], "categories": [], "annotations": [{"image_id": 1}]}',

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
 import msgspec
@@ -11,8 +11,6 @@ from defusedxml.ElementTree import DefusedXMLParser
 
 from aslant.errors import AslantError
 from aslant.files import check_text, read_text
-
-_T = TypeVar("_T")
 
 _DEEPEST = 100
 _LINE = "aslant-line"
@@ -57,7 +55,7 @@ def line_of(element: Element) -> int:
     return int(element.attrib[_LINE])
 
 
-def read_json(path: Path, kind: type[_T]) -> _T:
+def read_json[T](path: Path, kind: type[T]) -> T:
     """A file's content as a msgspec type. Fields that the type does not have are passed over."""
     text = read_text(path)
     try:

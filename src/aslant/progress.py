@@ -2,12 +2,10 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import Progress
-
-T = TypeVar("T")
 
 _console = Console(stderr=True)
 
@@ -23,7 +21,7 @@ def bar() -> Progress:
     )
 
 
-def track(items: Sequence[T], description: str) -> Iterator[T]:
+def track[T](items: Sequence[T], description: str) -> Iterator[T]:
     """Iterate under a bar."""
     with bar() as progress:
         yield from progress.track(items, description=description)

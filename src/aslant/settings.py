@@ -3,13 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from aslant.errors import AslantError, unknown
-
-_T = TypeVar("_T", bound=msgspec.Struct)
 
 
 def check_keys(settings: Mapping[str, Any], known: Iterable[str]) -> None:
@@ -17,7 +15,7 @@ def check_keys(settings: Mapping[str, Any], known: Iterable[str]) -> None:
         raise unknown("setting", min(strangers), known)
 
 
-def convert(settings: Mapping[str, Any], kind: type[_T]) -> _T:
+def convert[T: msgspec.Struct](settings: Mapping[str, Any], kind: type[T]) -> T:
     """Settings as a checked struct. None stands for the default, and one value for a list of it."""
     check_keys(settings, kind.__struct_fields__)
     own = {k: str(v) if isinstance(v, Path) else v for k, v in settings.items() if v is not None}

@@ -1,7 +1,7 @@
 """What a model file says about itself."""
 
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -14,7 +14,6 @@ COUNTS_KEY = "aslant_counts"  # in ONNX files, whose folded weights cannot be co
 SIZE_STEP = 32  # a network's input is a multiple of its coarsest backbone stride
 NO_TERMS = "Not stated: those of its training data and pretrained weights apply."
 
-_T = TypeVar("_T")
 
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 Width = Annotated[int, Meta(ge=4, le=8192, multiple_of=4)]
@@ -131,7 +130,7 @@ class _Versioned(Struct):
     format: int
 
 
-def parse_versioned(text: str | None, kind: type[_T], path: Path) -> _T:
+def parse_versioned[T](text: str | None, kind: type[T], path: Path) -> T:
     """Parse the JSON that describes the model file or checkpoint at `path`."""
     if text is None:
         raise AslantError(f"{path} is not an Aslant model: it holds no model description.")

@@ -116,7 +116,7 @@ def predict(
         options = replace(options, min_score=LOWEST_SCORE)
     scenes = [
         Scene(x, detector.spec, options, placed=format != "dota")
-        for x in map(Raster, sources, distinct_names(sources))
+        for x in map(Raster, sources, distinct_names(sources), strict=True)
     ]
     _check_early(scenes, output, format, zoning, merge)
     classes = [name for name in detector.classes if name in scenes[0].classes]

@@ -5,7 +5,7 @@ import aslant
 from aslant.cli.options import READING, RUNNING, Json, Reading, Running, print_table
 
 
-def print_scores(scores: "aslant.Scores") -> None:
+def print_scores(scores: aslant.Scores) -> None:
     def percent(*values: float) -> list[str]:
         return [f"{value:.2f}" for value in values]
 

@@ -4,22 +4,20 @@ import tomllib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
 from aslant.errors import AslantError
-
-_T = TypeVar("_T")
 
 Output = Annotated[Path, Parameter(name=["--output", "-o"])]
 Assignments = Annotated[list[str] | None, Parameter(name="--set")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 
 
-def listed(
-    text: str | None, kind: Callable[[str], _T], flag: str, mark: str = ","
-) -> list[_T] | None:
+def listed[T](
+    text: str | None, kind: Callable[[str], T], flag: str, mark: str = ","
+) -> list[T] | None:
     """The values in an option such as `--bands 3,2,1`."""
     try:
         return None if text is None else [kind(part.strip()) for part in text.split(mark)]

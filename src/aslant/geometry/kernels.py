@@ -6,7 +6,7 @@ Quadrilaterals are `(N, 4, 2)` float64, and all but `normalise` expect them norm
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from numba import njit
@@ -17,18 +17,16 @@ from aslant.geometry.boxes import Flags, Floats, Ints
 FANOUT = 8
 _MAX_VERTICES = 32  # each of four cuts adds at most half again, even to a concave outline
 
-_F = TypeVar("_F", bound=Callable[..., Any])
 
-
-def _compiled(function: _F) -> _F:
+def _compiled[F: Callable[..., Any]](function: F) -> F:
     kernel: Any = njit(nogil=True, error_model="numpy")(function)
     # With no folder to write to, neither the package's nor the user's, each process compiles.
     with contextlib.suppress(RuntimeError):
         kernel.enable_caching()
-    return cast(_F, kernel)
+    return cast(F, kernel)
 
 
-def _helper(function: _F) -> _F:
+def _helper[F: Callable[..., Any]](function: F) -> F:
     """For what only kernels call. As a kernel it would compile anew for each literal argument."""
     return register_jitable(error_model="numpy")(function)
 

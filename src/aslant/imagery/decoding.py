@@ -94,7 +94,7 @@ def read_header(source: Source) -> Header:
         turn = _ORIENTATIONS.get(file.tags().get("EXIF_Orientation") if jpeg else "")
         linear = np.reshape(turn or (1, 0, 0, 1), (2, 2))
         size = np.array([file.width, file.height])
-        roles = tuple(map(role, (c.name for c in file.colorinterp), file.descriptions))
+        roles = tuple(map(role, (c.name for c in file.colorinterp), file.descriptions, strict=True))
         raw_bytes = size.prod() * file.count * np.dtype(file.dtypes[0]).itemsize
         if file.driver in _RAW and not is_url(source) and Path(source).stat().st_size < raw_bytes:
             raise AslantError(f"Cannot read {source}: it is cut short.")  # GDAL would fill it in

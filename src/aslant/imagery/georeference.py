@@ -91,7 +91,7 @@ class Georeference:
     model: Any = None  # ground control points or RPCs
 
     @staticmethod
-    def of(file: Any, upright_to_stored: Floats) -> "Georeference":
+    def of(file: Any, upright_to_stored: Floats) -> Georeference:
         """That of a rasterio data set."""
         crs = known_crs(file.crs and file.crs.to_string())
         if not file.transform.is_identity:
@@ -109,7 +109,7 @@ class Georeference:
             return Georeference(upright_to_stored, crs, points)
         return Georeference(upright_to_stored, WGS84, file.rpcs) if file.rpcs else NOWHERE
 
-    def checked(self, name: str, frame: tuple[int, int, int, int]) -> "Georeference":
+    def checked(self, name: str, frame: tuple[int, int, int, int]) -> Georeference:
         """Itself, if it puts the middle of an image somewhere on the Earth."""
         try:
             _, latitude = self.to_map(np.divide(frame[2:], 2), self.crs and WGS84)

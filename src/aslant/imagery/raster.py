@@ -118,7 +118,7 @@ class Raster:
             return ground._replace(length_m=length, width_m=width)
         return ground
 
-    def for_people(self) -> "Raster":
+    def for_people(self) -> Raster:
         """The same image in colour or grey, whatever bands a model takes."""
         roles = self.roles
         if not self.wanted[0].isdigit() and self.bands:
@@ -266,9 +266,7 @@ class Raster:
         pixels = small.read(Window(*(-(-n // shrink) for n in window)), scale * shrink)
         return fitted(pixels, *(max(1, round(n * scale)) for n in window[2:]))
 
-    def strips(
-        self, window: Window | None = None, scale: float = 1.0
-    ) -> Generator[Pixels, None, None]:
+    def strips(self, window: Window | None = None, scale: float = 1.0) -> Generator[Pixels]:
         """A window's pixels from the top down, a few megabytes at a time."""
         left, top, width, height = window = window or self.whole
         if (pixels := self._from_shrunk_jpeg(window, exact_scale(scale))) is not None:

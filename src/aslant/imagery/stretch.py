@@ -31,7 +31,7 @@ class Stretch:
     high: tuple[float, ...]
 
     @staticmethod
-    def measure(samples: NDArray[Any], kind: Values) -> "Stretch":
+    def measure(samples: NDArray[Any], kind: Values) -> Stretch:
         """From `(N, C)` valid pixels."""
         bands = samples.shape[1]
         if not len(samples):

@@ -24,7 +24,7 @@ class Batcher:
         self._most_pixels, self._lock = most_pixels, threading.Lock()
         self._waiting: dict[Future[Candidates], Pixels] = {}
 
-    def _take(self, own: "Future[Candidates]") -> "dict[Future[Candidates], Pixels]":
+    def _take(self, own: Future[Candidates]) -> dict[Future[Candidates], Pixels]:
         """The caller's tile and others of its size; none if another caller has taken it."""
         with self._lock:
             if own not in self._waiting:

@@ -25,7 +25,7 @@ from aslant.labels.detections import Detections
 from aslant.progress import PixelBar
 from aslant.spec import ModelSpec
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = os.process_cpu_count() or 1
 THREADS = min(4, CORES)  # each holds a block in memory, and shares the cores with the others
 
 
@@ -91,7 +91,7 @@ class Detector:
 
     @contextmanager
     def _threads(self, scenes: Sequence[Scene]) -> Iterator[Workers]:
-        def now(job: Job) -> "Future[Found]":
+        def now(job: Job) -> Future[Found]:
             future: Future[Found] = Future()
             try:
                 future.set_result(run_block(job, self.spec, self.runtime))
@@ -99,7 +99,7 @@ class Detector:
                 future.set_exception(error)
             return future
 
-        def submit(job: Job) -> "Future[Found]":
+        def submit(job: Job) -> Future[Found]:
             # A lone job is quickest with every core on each tile; many, with a core each.
             if self.shared is None or (len(scenes) == 1 and len(scenes[0].jobs) == 1):
                 return now(job)

@@ -16,7 +16,8 @@ _TRAIN_EXTRA += ["tomli_w", "torch", "torchvision"]
 def require_torch(purpose: str) -> None:
     if not all(map(find_spec, _TRAIN_EXTRA)):
         raise AslantError(
-            f"{purpose} needs the train extra. In Aslant's folder, run: pip install '.[train]'"
+            f"{purpose} needs the train extra. In Aslant's folder, with Python 3.14, run: "
+            "pip install '.[train]'"
         )
 
 

@@ -46,7 +46,7 @@ class Options:
     flip: bool = False
 
     @staticmethod
-    def of(keywords: dict[str, Any]) -> "Options":
+    def of(keywords: dict[str, Any]) -> Options:
         """From keywords that a user typed, where one value may stand for a list of it."""
         check_keys(keywords, Options.__dataclass_fields__)
         lists = {

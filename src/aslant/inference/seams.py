@@ -27,14 +27,14 @@ class Found(NamedTuple):
     cut: Flags  # by a tile's edge, where the image goes on
     spare: Flags  # whole, but nearer to the middle of another tile, which has the last word
 
-    def take(self, rows: Ints | Flags) -> "Found":
+    def take(self, rows: Ints | Flags) -> Found:
         return Found._make(column[rows] for column in self)
 
     def to_table(self) -> Floats:
         return np.column_stack(self).astype(np.float64)
 
     @staticmethod
-    def from_table(table: Floats) -> "Found":
+    def from_table(table: Floats) -> Found:
         cut, spare = table[:, 7:].T > 0
         return Found(table[:, :5], table[:, 5], table[:, 6].astype(np.int64), cut, spare)
 

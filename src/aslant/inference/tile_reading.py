@@ -61,9 +61,7 @@ def _through_disk(strips: Iterator[Pixels], bounds: Ints) -> Iterator[Pixels]:
             yield pixels
 
 
-def read_tiles(
-    raster: Raster, tiles: Sequence[Tile], scale: float
-) -> Generator[Pixels, None, None]:
+def read_tiles(raster: Raster, tiles: Sequence[Tile], scale: float) -> Generator[Pixels]:
     """Tiles must come row by row. The image stays open until this is used up or closed."""
     bounds = np.array([tile.bounds for tile in tiles])
     window = _window(raster, bounds, scale)

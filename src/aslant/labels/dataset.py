@@ -49,13 +49,13 @@ class Sample:
             covered &= shapely.intersects_xy(self.area, found.corners.mean(1))
         return covered
 
-    def limited_to(self, area: Any) -> "Sample":
+    def limited_to(self, area: Any) -> Sample:
         """The part inside a Shapely shape, with the objects that are centred there."""
         area = area if self.area is None else self.area.intersection(area)
         inside = Sample(self.objects, area=area).covers(self.objects)
         return replace(self, area=area, objects=self.objects[inside])
 
-    def halves(self, share: float) -> tuple["Sample", "Sample"]:
+    def halves(self, share: float) -> tuple[Sample, Sample]:
         """Cut across the way that the objects spread most, so that `share` of them lie beyond."""
         import shapely
 
@@ -94,7 +94,7 @@ class Dataset:
         objects = sum(len(sample.objects) for sample in self)
         return f"<Dataset {self.name}: {len(self)} images, {objects} objects>"
 
-    def split(self, ratios: Sequence[float], seed: int = 0) -> list["Dataset"]:
+    def split(self, ratios: Sequence[float], seed: int = 0) -> list[Dataset]:
         """Share the images out at random; the same way every time for one seed.
 
         Tiles of one scene, and Roboflow's altered copies of one picture, stay together.
@@ -116,7 +116,7 @@ class Dataset:
         members = (sorted(i for group in part for i in groups[group]) for part in parts)
         return [replace(self, samples=tuple(self[i] for i in part)) for part in members]
 
-    def hold_out(self) -> tuple["Dataset", "Dataset"]:
+    def hold_out(self) -> tuple[Dataset, Dataset]:
         """A training and a validation part: by image, or by area if one image has all objects."""
         full = replace(self, samples=tuple(x for x in self if len(x.objects)))
         empty = replace(self, samples=tuple(x for x in self if not len(x.objects)))
@@ -131,7 +131,7 @@ class Dataset:
         train, val = (replace(self, samples=a + b) for a, b in zip(parts, rest, strict=True))
         return train, val
 
-    def with_distinct_names(self) -> "Dataset":
+    def with_distinct_names(self) -> Dataset:
         """With its folders in each image's name, where splits that were pooled repeat a name."""
         paths = [sample.path or sample.objects.image for sample in self]
         if len({sample.objects.image for sample in self}) == len(self):
@@ -140,13 +140,13 @@ class Dataset:
         renamed = (replace(x, objects=replace(x.objects, image=name)) for x, name in pairs)
         return replace(self, samples=tuple(renamed))
 
-    def relabel(self, renamed: Mapping[str, str]) -> "Dataset":
+    def relabel(self, renamed: Mapping[str, str]) -> Dataset:
         """With classes renamed or merged. One that is renamed to "" is dropped."""
         classes = tuple(dict.fromkeys(filter(None, (renamed.get(c, c) for c in self.classes))))
         samples = (replace(x, objects=x.objects.relabel(classes, renamed)) for x in self)
         return Dataset(self.name, classes, tuple(samples))
 
-    def with_classes(self, classes: tuple[str, ...]) -> "Dataset":
+    def with_classes(self, classes: tuple[str, ...]) -> Dataset:
         """With just these classes, in this order. Those that it lacks count as unlabelled."""
         dropped = {name: "" for name in self.classes if name not in classes}
         lacking = set(classes) - set(self.classes or classes)

@@ -66,7 +66,7 @@ class Detections:
         difficult: ArrayLike | None = None,
         image: str = "",
         raster: Raster | None = None,
-    ) -> "Detections":
+    ) -> Detections:
         quads = np.array(corners, np.float64).reshape(-1, 4, 2)
         return cls(
             quads,
@@ -81,14 +81,14 @@ class Detections:
     @classmethod
     def from_boxes(
         cls, boxes: ArrayLike, labels: ArrayLike, classes: Sequence[str], **columns: Any
-    ) -> "Detections":
+    ) -> Detections:
         """From `(N, 5)` boxes. The keywords are those of `from_corners`."""
         found = cls.from_corners(to_corners(boxes), labels, classes, **columns)
         found.__dict__["boxes"] = _frozen(canonical(boxes))  # no need to fit them to the corners
         return found
 
     @staticmethod
-    def concatenate(parts: Sequence["Detections"]) -> "Detections":
+    def concatenate(parts: Sequence[Detections]) -> Detections:
         """The parts of one image, which share their classes, as one."""
         if len(parts) == 1:
             return parts[0]
@@ -99,7 +99,7 @@ class Detections:
     def _columns(self) -> dict[str, Any]:
         return {name: x for name in _COLUMNS if (x := self.__dict__.get(name)) is not None}
 
-    def _with(self, columns: dict[str, Any]) -> "Detections":
+    def _with(self, columns: dict[str, Any]) -> Detections:
         boxes = columns.pop("boxes", None)
         found = replace(self, **columns)
         if boxes is not None:
@@ -134,11 +134,11 @@ class Detections:
     def __len__(self) -> int:
         return len(self.corners)
 
-    def __getitem__(self, index: Any) -> "Detections":
+    def __getitem__(self, index: Any) -> Detections:
         rows = np.atleast_1d(np.arange(len(self))[index])
         return self._with({name: column[rows] for name, column in self._columns().items()})
 
-    def relabel(self, classes: Sequence[str], renamed: Mapping[str, str]) -> "Detections":
+    def relabel(self, classes: Sequence[str], renamed: Mapping[str, str]) -> Detections:
         """The same objects under other classes. One that is renamed to "" is dropped."""
         index = {name: i for i, name in enumerate(classes)} | {"": -1}
         labels = np.array([index[renamed.get(c, c)] for c in self.classes], np.int64)[self.labels]
@@ -190,7 +190,7 @@ class Detections:
         raster = self.source.for_people()
         scale = exact_scale(min(1, longest_side / max(raster.width, raster.height)))
         scores = [f" {s:.2f}" if s < 1 else "" for s in self.scores.tolist()]
-        captions = list(map(str.__add__, self.names, scores))
+        captions = list(map(str.__add__, self.names, scores, strict=True))
         return draw(raster.read(scale=scale), self.corners * scale, self.labels, captions)
 
     def _repr_png_(self) -> bytes | None:

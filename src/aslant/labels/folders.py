@@ -106,7 +106,7 @@ def nearness(image: Path, named: str, label_file: Path) -> tuple[int, ...]:
 
 def _shared(a: Sequence[str], b: Sequence[str]) -> int:
     """How many parts two paths start with in common."""
-    return sum(takewhile(bool, map(str.__eq__, a, b)))
+    return sum(takewhile(bool, map(str.__eq__, a, b, strict=False)))
 
 
 def _fold(name: str) -> str:

@@ -73,9 +73,9 @@ def read(layer: Layer, rasters: Sequence[Raster], class_field: str | None) -> li
         list(map(text_of, layer.fields.get(key, [None] * count)))
         for key in ("difficult", "score", "image")
     )
-    parts, feature = shapely.get_parts(layer.shapes, return_index=True)
+    parts, indices = shapely.get_parts(layer.shapes, return_index=True)
     owned: dict[str, list[int]] = {}
-    stems, feature = {name: image_stem(name) for name in set(images)}, feature.tolist()
+    stems, feature = {name: image_stem(name) for name in set(images)}, indices.tolist()
     for part, i in enumerate(feature):
         owned.setdefault(stems[images[i]], []).append(part)
     found: list[dict[int, Floats]] = []

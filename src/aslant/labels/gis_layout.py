@@ -73,7 +73,7 @@ def read(path: Path, files: list[Path], images: Images, source: Source) -> Layou
         layer = read_polygons(own.path, own.layer)
         paths = _images_under(layer, images, bool(source.images) and len(labels) == 1)
         entries = gis.read(
-            layer, list(map(Raster, paths, distinct_names(paths))), source.class_field
+            layer, list(map(Raster, paths, distinct_names(paths), strict=True)), source.class_field
         )
         splits = {own.split} if own.split and len(labels) > 1 else set()
         area = None if given else _area_for(own, [x for x in areas if x != own])

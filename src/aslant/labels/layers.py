@@ -75,8 +75,8 @@ class Layer(NamedTuple):
         import shapely
 
         frame = shapely.box(0, 0, raster.width, raster.height)
-        frame = shapely.segmentize(frame.buffer(frame.length / 100), frame.length / 100)
-        points = np.vstack([raster.middle, shapely.get_coordinates(frame)])
+        margin = shapely.segmentize(frame.buffer(frame.length / 100), frame.length / 100)
+        points = np.vstack([raster.middle, shapely.get_coordinates(margin)])
         points = raster.georeference.to_map(points, self.crs)
         if self.crs != raster.georeference.crs:  # in its own, even the whole Earth is unbroken
             points = unwrapped(points, points[0], self.crs)

@@ -54,7 +54,7 @@ def _image_of(entry: Entry, images: Images) -> Path | None:
 
 
 def _same_objects(a: Entry, b: Entry) -> bool:
-    return a.names == b.names and all(map(np.array_equal, a.outlines, b.outlines))
+    return a.names == b.names and all(map(np.array_equal, a.outlines, b.outlines, strict=True))
 
 
 def _settle_claims(items: list[Item], per_image: bool) -> list[Item]:

@@ -35,7 +35,7 @@ class Place(NamedTuple):
         for value in values:
             try:
                 number = float(value)
-            except (ValueError, TypeError, OverflowError):
+            except ValueError, TypeError, OverflowError:
                 number = math.nan
             if not -_LARGEST < number < _LARGEST:
                 if value is None:

@@ -33,7 +33,7 @@ class Targets(NamedTuple):
         large = boxes[..., 2:4].amax(2) >= self.min_size.unsqueeze(1)
         return large.unsqueeze(2) & self.labelled.unsqueeze(1)
 
-    def rounded_up(self) -> "Targets":
+    def rounded_up(self) -> Targets:
         """Padded further, to a power of two, so that batches come in few shapes."""
         count = self.labels.shape[1]
         more = max(_LEAST_ROUNDED, 1 << (count - 1).bit_length()) - count

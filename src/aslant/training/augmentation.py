@@ -113,4 +113,4 @@ def degrade(pixels: Pixels, rng: np.random.Generator) -> Pixels:
     if bands in (1, 3) and rng.random() < 0.3:
         options = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(30, 90))]
         image = cv2.imdecode(cv2.imencode(".jpg", image, options)[1], cv2.IMREAD_UNCHANGED)
-    return np.atleast_3d(image)
+    return np.reshape(image, pixels.shape)

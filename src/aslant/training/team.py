@@ -73,7 +73,7 @@ def _joined(team: Team, **meeting: Any) -> Iterator[Team]:
     dist.destroy_process_group()
 
 
-def _start_follower(rank: int, size: int, folder: Path) -> "subprocess.Popen[bytes]":
+def _start_follower(rank: int, size: int, folder: Path) -> subprocess.Popen[bytes]:
     # A new interpreter, and not multiprocessing's, which would run the user's script again.
     line = [sys.executable, "-m", __name__, str(rank), str(size), str(folder)]
     paths = os.pathsep.join(filter(None, sys.path))
