@@ -1,4 +1,4 @@
-"""Training and prediction on a GPU, beside plain fp32 and the peer"""
+"""Training and prediction on a GPU, beside plain eager fp32 and the peer"""
 
 import json
 import time
@@ -84,7 +84,7 @@ def run(setting):
     scene = np.tile(pixels, (*repeats, 1))[: 8 * side, : 8 * side]
     theirs = peer_rates(setting, data, scene, side, seconds)
     print(torch.cuda.get_device_name() if setting.device != "cpu" else "No GPU", "\n")
-    header("Megapixels/s", "Aslant", "Compiled", "Plain fp32", "YOLO11n-obb")
+    header("Megapixels/s", "Aslant", "Compiled", "Eager fp32", "YOLO11n-obb")
     for preset in BATCHES:
         compiles = preset == "swift-n" and setting.device != "cpu"  # each takes up to a minute
         variants = {}, {"compile": True} if compiles else None, {"precision": "fp32"}

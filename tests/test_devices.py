@@ -15,7 +15,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from small import build, crop, enliven, rendered, settings, share_matched
-from torch.nn.utils import parameters_to_vector
 from torch.utils._python_dispatch import TorchDispatchMode
 from vessels import render
 
@@ -24,7 +23,7 @@ from aslant.inference.batching import Batcher
 from aslant.inference.torch_runtime import lane, torch_detector
 from aslant.networks.heads.proposals import survivors
 from aslant.networks.matching import Targets
-from aslant.networks.weights import load_network, save_network
+from aslant.networks.weights import load_network
 from aslant.training.learner import Learner
 from aslant.training.run_folder import RunFolder
 from aslant.training.sampling import collate
@@ -162,12 +161,6 @@ def test_a_loss_never_waits_for_the_device_image_by_image(preset, waits, images)
     assert watch.counts == waits
 
 
-def test_rounding_the_targets_up_changes_no_loss():
-    network, (pixels, targets) = enliven(build("swift-n")[0]), rendered(2, 96)[0]
-    assert targets.rounded_up().labels.shape == (2, 32) != targets.labels.shape
-    torch.testing.assert_close(*(network.loss(pixels, x) for x in (targets, targets.rounded_up())))
-
-
 def test_proposals_of_a_whole_batch_are_suppressed_as_each_images_are():
     torch.manual_seed(0)
     corners = torch.rand(5, 400, 2) * 30 - 10
@@ -261,26 +254,6 @@ def test_cuda_gives_the_cpus_gradient(preset, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     first, second = (gradient_of(learner_for(preset, 1, x), four_crops())[1] for x in (CPU, CUDA))
     assert (second - first).norm() < 0.02 * first.norm()
-
-
-@needs_cuda
-@pytest.mark.parametrize("distil", [0, 1])
-def test_replayed_steps_on_cuda_learn_what_the_cpu_does(distil, tmp_path, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    save_network(enliven(build("swift-s")[0]), teacher := tmp_path / "teacher.safetensors")
-    options = {"teacher": str(teacher), "distil": distil, "precision": "fp32", "warmup": 0}
-    rng, drawn = np.random.default_rng(0), [rendered(2, 96, seed)[0] for seed in range(6)]
-    cars = [(8 + 13 * x, 8 + 13 * y, 11, 6, rng.normal()) for x in range(7) for y in range(7)]
-    drawn[2] = drawn[4] = collate([crop(x.numpy(), cars, [0] * 49) for x in drawn[2].pixels])
-    logs, changes = [], []
-    for device in (CPU, CUDA):
-        learner = Learner(*build("swift-n", learning_rate=1e-4, **options), device)
-        before = parameters_to_vector(x.contiguous() for x in learner.network.parameters())
-        logs.append([learner.step(batch, step, 0.2) for step, batch in enumerate(drawn)])
-        after = parameters_to_vector(x.contiguous() for x in learner.network.parameters())
-        changes.append((after - before).cpu())
-    assert logs[1] == [pytest.approx(row, rel=0.05) for row in logs[0]]
-    assert (changes[1] - changes[0]).norm() < 0.2 * changes[0].norm()
 
 
 @needs_cuda

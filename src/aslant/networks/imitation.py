@@ -17,9 +17,8 @@ def _unexplained(own: Tensor, guide: Tensor) -> Tensor:
     x, y = _standard(own), _standard(guide)
     gram, cross = x.T @ x / len(x), x.T @ y / len(x)
     ridge = _RIDGE * torch.eye(len(gram), device=gram.device)
-    root = torch.linalg.cholesky_ex(gram + ridge).L  # unchecked, since a check waits for the device
-    explained: Tensor = torch.linalg.solve_triangular(root, cross, upper=False)
-    return 1 - explained.square().sum(0).mean()
+    best: Tensor = torch.linalg.solve_ex(gram + ridge, cross).result
+    return 1 - (cross * best).sum(0).mean()
 
 
 def imitation_loss(own: list[Tensor], guides: list[Tensor]) -> Tensor:

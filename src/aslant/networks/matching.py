@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import box_iou
 
@@ -16,7 +15,6 @@ BACKGROUND = -1  # also the label of the rows that pad `Targets`
 IGNORED = -2  # teaches neither an object nor background
 
 _PAIRS_AT_ONCE = 2**22
-_LEAST_ROUNDED = 32
 _TIE = 1e-4  # of an IoU; above the rounding of float32
 
 
@@ -32,15 +30,6 @@ class Targets(NamedTuple):
         """`(B, K, C)`: whether no label at a box `(B, K, 5)` means that the class is not there."""
         large = boxes[..., 2:4].amax(2) >= self.min_size.unsqueeze(1)
         return large.unsqueeze(2) & self.labelled.unsqueeze(1)
-
-    def rounded_up(self) -> Targets:
-        """Padded further, to a power of two, so that batches come in few shapes."""
-        count = self.labels.shape[1]
-        more = max(_LEAST_ROUNDED, 1 << (count - 1).bit_length()) - count
-        return self._replace(
-            boxes=F.pad(self.boxes, (0, 0, 0, more)),
-            labels=F.pad(self.labels, (0, more), value=BACKGROUND),
-        )
 
 
 class Rule(NamedTuple):

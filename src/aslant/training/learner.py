@@ -3,7 +3,6 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,14 +10,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import clip_grad_norm_
 
-from aslant.networks.devices import autocast, compute_type, constant, place
+from aslant.networks.devices import autocast, compute_type, place
 from aslant.networks.matching import Targets
 from aslant.networks.network import Network
 from aslant.networks.sharing import batch_mean, share_statistics, shared_among
 from aslant.training.distilling import teacher_network
-from aslant.training.muon import Muon, directions
+from aslant.training.muon import Muon
 from aslant.training.recipe import Recipe
-from aslant.training.replaying import Replayed
 from aslant.training.sampling import Batch
 
 _FINAL_RATE = 0.02
@@ -49,9 +47,7 @@ def _freeze(network: Network, stages: int) -> None:
     network.zero_grad()
 
 
-def _optimizers(
-    network: Network, recipe: Recipe, pretrained: bool, direct: Callable[..., list[Tensor]]
-) -> list[torch.optim.Optimizer]:
+def _optimizers(network: Network, recipe: Recipe, pretrained: bool) -> list[torch.optim.Optimizer]:
     members = defaultdict(list)
     for name, weight in network.named_parameters():
         if weight.requires_grad:
@@ -69,7 +65,7 @@ def _optimizers(
         # Not fused, which fails when an expert gets its first RoI after the first step
         return [torch.optim.SGD(groups[False], momentum=0.9, foreach=True)]
     adam = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
-    rest = [Muon(groups[True], direct)] if groups[True] else []
+    rest = [Muon(groups[True], recipe.precision)] if groups[True] else []
     return [adam(groups[False], fused=True), *rest]
 
 
@@ -119,13 +115,7 @@ class Learner:
         self._teacher = teacher_network(recipe, network.spec, device) if recipe.distil else None
         for each in filter(None, (network, self._teacher)) if recipe.compile else ():
             each.backbone.compile(dynamic=False)
-        # Other networks wait for the device, as processes do for each other.
-        parts = architecture.backbone, architecture.refiner, architecture.head
-        replays = device.type == "cuda" and processes == 1 and parts == ("swift", "none", "swift")
-        self._replay = Replayed(self._backward, device) if replays else None
-        direct = autocast(device, recipe.precision)(directions)
-        direct = Replayed(direct, device) if replays else direct
-        self.optimizers = _optimizers(network, recipe, pretrained, direct)
+        self.optimizers = _optimizers(network, recipe, pretrained)
         self._trained = [weight for weight in network.parameters() if weight.requires_grad]
         self._pairs = _floats(self.average), _floats(network)
         half = compute_type(device, recipe.precision) == torch.half
@@ -135,35 +125,23 @@ class Learner:
     def _guides(self, pixels: Tensor) -> list[Tensor]:
         return self._teacher.imitated(*self._teacher.features(pixels)) if self._teacher else []
 
-    def _backward(
-        self, pixels: Tensor, scale: Tensor, *rest: Tensor
-    ) -> tuple[list[str], Tensor, list[Tensor | None]]:
-        """From the targets and then any guides: names to log, their numbers, and the gradients."""
-        count = len(Targets._fields)
-        with autocast(self.device, self.recipe.precision):
-            values = self._loss(pixels, Targets(*rest[:count]), list(rest[count:]))
-        if self._teacher:
-            values["loss_imitation"] = values["loss_imitation"] * self.recipe.distil
-        total = torch.stack([v for k, v in values.items() if k.startswith("loss_")]).sum()
-        (total * scale).backward()  # type: ignore[no-untyped-call]
-        found = [weight.grad for weight in self._trained]
-        if self._largest_scale != 1:
-            torch._foreach_div_([x for x in found if x is not None], scale)
-        values["gradient"] = clip_grad_norm_(self._trained, self.recipe.clip, foreach=True)
-        return list(values), batch_mean(torch.stack(list(values.values())).detach()), found
-
     def gradients(self, batch: Batch) -> dict[str, float]:
         """Leave the batch's clipped gradient in the weights. Returns what to log."""
-        pixels = batch.pixels.to(self.device, non_blocking=True)
-        targets = Targets(*(x.to(self.device, non_blocking=True) for x in batch.targets))
-        targets = targets.rounded_up() if self._replay else targets
-        with autocast(self.device, self.recipe.precision):
-            inputs = pixels, constant(self.loss_scale, pixels), *targets, *self._guides(pixels)
+        tensors = batch.pixels, *batch.targets
+        pixels, *targets = (x.to(self.device, non_blocking=True) for x in tensors)
         with shared_among(self._processes):
-            names, numbers, found = (self._replay or self._backward)(*inputs)
-        for weight, gradient in zip(self._trained, found, strict=True):
-            weight.grad = gradient
-        return dict(zip(names, numbers.tolist(), strict=True))  # the step's wait for the device
+            with autocast(self.device, self.recipe.precision):
+                values = self._loss(pixels, Targets(*targets), self._guides(pixels))
+            if self._teacher:
+                values["loss_imitation"] = values["loss_imitation"] * self.recipe.distil
+            total = torch.stack([v for k, v in values.items() if k.startswith("loss_")]).sum()
+            (total * self.loss_scale).backward()  # type: ignore[no-untyped-call]
+            if self.loss_scale != 1:
+                found = [weight.grad for weight in self._trained if weight.grad is not None]
+                torch._foreach_div_(found, self.loss_scale)
+            values["gradient"] = clip_grad_norm_(self._trained, self.recipe.clip, foreach=True)
+            numbers = batch_mean(torch.stack(list(values.values())))
+        return dict(zip(values, numbers.tolist(), strict=True))  # the step's wait for the device
 
     def step(self, batch: Batch, step: int, progress: float) -> dict[str, float]:
         """Learn from one batch, unless its gradient is not finite. Returns what to log."""

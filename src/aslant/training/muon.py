@@ -5,11 +5,13 @@ stacks the weights of one shape, of which MIHE-Net's backbone has dozens.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from aslant.networks.devices import autocast
 
 _MOMENTUM = 0.95
 _QUINTIC = 3.4445, -4.7750, 2.0315
@@ -28,34 +30,19 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x.to(matrices.dtype)
 
 
-def directions(*momenta: Tensor) -> list[Tensor]:
-    """The update that each momentum gives at a learning rate of 1."""
-    by_shape = defaultdict(list)
-    found: dict[int, Tensor] = {}
-    for i, momentum in enumerate(momenta):
-        by_shape[momentum.shape].append(i)
-    for members in by_shape.values():
-        # In the order of memory, which is channels-last: the order of columns makes no difference.
-        stack = torch.stack([momenta[i].movedim(1, -1) for i in members])
-        updates = orthogonalise(stack.flatten(2))
-        updates = updates * (_ADAM_RMS * max(updates.shape[1:]) ** 0.5)
-        found.update(zip(members, updates.reshape(stack.shape).movedim(-1, 2), strict=True))
-    return [found[i] for i in range(len(momenta))]
-
-
 class Muon(torch.optim.Optimizer):
-    """`direct` is `directions`, however it is best run."""
-
-    def __init__(
-        self, groups: Iterable[dict[str, Any]], direct: Callable[..., list[Tensor]] = directions
-    ) -> None:
+    def __init__(self, groups: Iterable[dict[str, Any]], precision: str) -> None:
         super().__init__(groups, {})
-        self._direct = direct
+        self.precision = precision
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            if weights := [weight for weight in group["params"] if weight.grad is not None]:
+            by_shape = defaultdict(list)
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    by_shape[weight.shape].append(weight)
+            for weights in by_shape.values():
                 self._update(weights, group["lr"], group["weight_decay"])
 
     def _update(self, weights: list[Tensor], rate: float, decay: float) -> None:
@@ -65,6 +52,11 @@ class Muon(torch.optim.Optimizer):
         momenta = [self.state[weight]["momentum"] for weight in weights]
         gradients: list[Any] = [weight.grad for weight in weights]
         torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-        steps = self._direct(*torch._foreach_lerp(gradients, momenta, _MOMENTUM))
+        # In the order of memory, which is channels-last: the order of columns makes no difference.
+        ahead = [x.movedim(1, -1) for x in torch._foreach_lerp(gradients, momenta, _MOMENTUM)]
+        with autocast(weights[0].device, self.precision):
+            updates = orthogonalise(torch.stack(ahead).flatten(2))
+        size = rate * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
+        steps = updates.reshape(-1, *ahead[0].shape).movedim(-1, 2).unbind()
         torch._foreach_mul_(weights, 1 - rate * decay)
-        torch._foreach_sub_(weights, steps, alpha=rate)
+        torch._foreach_sub_(weights, steps, alpha=size)
