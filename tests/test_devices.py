@@ -119,7 +119,8 @@ def test_a_killed_run_on_two_devices_ends_as_one_under_torchrun_does(scenes, tmp
             time.sleep(0.02)
         process.kill()
     assert RunFolder(killed).read_state().step < 40
-    subprocess.run([*line, *flags(checkpoint_seconds=99)], check=True)
+    done = subprocess.run([*line, *flags(checkpoint_seconds=99)], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (0, "Exporting."), done.stderr
     runs = killed, on_two_nodes(scenes, tmp_path)
     assert all(RunFolder(run).finished for run in runs)
     torch.testing.assert_close(*(load_file(x / "last.safetensors") for x in runs), atol=0, rtol=0)

@@ -65,5 +65,6 @@ def main() -> None:
     # NumPy and OpenCV each bring an OpenBLAS, whose idle threads would spin on every other core.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     code = run(sys.argv[1:])
-    gc.freeze()
+    if "triton" not in sys.modules:  # which torch loads, and which reports frozen objects as leaks
+        gc.freeze()
     sys.exit(code)
