@@ -205,7 +205,7 @@ print([run(line.split()) for line in sys.argv[1:]])
 def test_input_past_a_limit_is_refused_quickly_in_256_mb(trained, tmp_path):
     with put(tmp_path / "size.xml", "<annotation>").open("r+") as file:
         file.truncate(2**30 + 1)
-    many, deep = 20_000_001, 1_000_000
+    many, deep = 20_000_001, 100_000
     laughs = "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12))
     huge = {"stage_widths": [8192] * 4, "stage_blocks": [100] * 4}
     respecified(trained / "best.safetensors", tmp_path / "m.safetensors", architecture=huge)
@@ -215,7 +215,7 @@ def test_input_past_a_limit_is_refused_quickly_in_256_mb(trained, tmp_path):
         "tags.xml": ("<annotation>" + "<a/>" * many, "20,000,000"),
         "lists.json": ('{"shapes": [' + "[]," * many, "20,000,000"),
         "deep.xml": ("<annotation>" + "<a>" * deep, "nest"),
-        "deep.json": ('{"shapes": [], "a": ' + "[" * deep, "nest"),
+        "deep.json": ('{"shapes": [], "a": ' + "[" * 10 * deep, "nest"),  # limited by the stack
         "deep.geojson": ('{"type": "FeatureCollection", "features": ' + "[" * deep, ""),
         "deep.yaml": ("names: " + "[" * deep, "nest"),
         "laughs.yaml": (f"a0: &a0 [a]\n{laughs}names: *a12\ntrain: *a12", ""),

@@ -14,7 +14,6 @@ COUNTS_KEY = "aslant_counts"  # in ONNX files, whose folded weights cannot be co
 SIZE_STEP = 32  # a network's input is a multiple of its coarsest backbone stride
 NO_TERMS = "Not stated: those of its training data and pretrained weights apply."
 
-
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 Width = Annotated[int, Meta(ge=4, le=8192, multiple_of=4)]
 Depth = Annotated[int, Meta(ge=0, le=100)]
