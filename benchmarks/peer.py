@@ -84,7 +84,7 @@ def train(work, side, minutes, images):
     from ultralytics import YOLO
 
     model, data = YOLO("yolo11n-obb.yaml"), f"{work}/data.yaml"
-    model.add_callback("on_train_start", lambda _: torch.set_num_threads(os.cpu_count()))
+    model.add_callback("on_train_start", lambda _: torch.set_num_threads(os.process_cpu_count()))
     options = {"batch": 8, "cache": "ram", "pretrained": False, "plots": False, "val": False}
     model.train(
         data=data, imgsz=int(side), time=float(minutes) / 60, project=work, device="cpu", **options
