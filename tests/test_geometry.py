@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -177,3 +179,20 @@ def test_empty_input():
 def test_bad_input(arguments, message):
     with pytest.raises(aslant.AslantError, match=message):
         aslant.nms(*arguments)
+
+
+EVERY_KERNEL = """
+import sys, numpy
+from aslant.geometry.overlap import iou, nms, trim
+boxes = numpy.array([[0, 5, 4, 2, 0], [1, 5, 4, 2, 0.0]])
+print(round(iou(boxes, boxes)[0, 1], 6), *nms(boxes, [1, 2], 0.5), *trim(boxes, 9, 9)[1])
+print("numba.np.linalg" in sys.modules)
+"""
+
+
+def test_a_later_process_runs_the_kernels_without_loading_the_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    line = [sys.executable, "-c", EVERY_KERNEL]
+    first, second = (subprocess.check_output(line, text=True).splitlines() for _ in range(2))
+    assert first == ["0.6 1 0.5 0.75", "True"]
+    assert second == ["0.6 1 0.5 0.75", "False"]

@@ -4,34 +4,16 @@ They share one file because Numba's cache does not notice an edit to a callee in
 Quadrilaterals are `(N, 4, 2)` float64, and all but `normalise` expect them normalised.
 """
 
-import contextlib
-from collections.abc import Callable
-from typing import Any, cast
-
 import numpy as np
-from numba import njit
-from numba.extending import register_jitable
 
 from aslant.geometry.boxes import Flags, Floats, Ints
+from aslant.geometry.compiling import compiled, helper
 
 FANOUT = 8
 _MAX_VERTICES = 32  # each of four cuts adds at most half again, even to a concave outline
 
 
-def _compiled[F: Callable[..., Any]](function: F) -> F:
-    kernel: Any = njit(nogil=True, error_model="numpy")(function)
-    # With no folder to write to, neither the package's nor the user's, each process compiles.
-    with contextlib.suppress(RuntimeError):
-        kernel.enable_caching()
-    return cast(F, kernel)
-
-
-def _helper[F: Callable[..., Any]](function: F) -> F:
-    """For what only kernels call. As a kernel it would compile anew for each literal argument."""
-    return register_jitable(error_model="numpy")(function)
-
-
-@_helper
+@helper
 def _turn(quads: Floats, i: int, a: int, b: int, c: int) -> float:
     """Twice the signed area of the triangle of corners a, b, c."""
     x, y = quads[i, a, 0], quads[i, a, 1]
@@ -40,13 +22,13 @@ def _turn(quads: Floats, i: int, a: int, b: int, c: int) -> float:
     )
 
 
-@_helper
+@helper
 def _swap(quads: Floats, i: int, a: int, b: int) -> None:
     for axis in range(2):
         quads[i, a, axis], quads[i, b, axis] = quads[i, b, axis], quads[i, a, axis]
 
 
-@_compiled
+@compiled
 def normalise(quads: Floats) -> Floats:
     """Reorder corners in place and return the areas.
 
@@ -76,7 +58,7 @@ def normalise(quads: Floats) -> Floats:
     return areas
 
 
-@_helper
+@helper
 def _clip(a: Floats, i: int, b: Floats, j: int, skip: int, work: Floats) -> tuple[int, int]:
     """Sutherland-Hodgman: cut a[i] by convex b[j], less its corner `skip` (-1 for none).
 
@@ -114,7 +96,7 @@ def _clip(a: Floats, i: int, b: Floats, j: int, skip: int, work: Floats) -> tupl
     return side, count
 
 
-@_helper
+@helper
 def _area(work: Floats, side: int, count: int) -> float:
     total = 0.0
     for k in range(1, count - 1):
@@ -122,7 +104,7 @@ def _area(work: Floats, side: int, count: int) -> float:
     return total / 2
 
 
-@_helper
+@helper
 def _intersection(a: Floats, i: int, b: Floats, j: int, limit: float, work: Floats) -> float:
     """The area that a[i] and b[j] share, given `limit`, the smaller of their own areas."""
     if limit <= 0:
@@ -139,7 +121,7 @@ def _intersection(a: Floats, i: int, b: Floats, j: int, limit: float, work: Floa
     return limit if area > limit * (1 - 1e-12) else area
 
 
-@_compiled
+@compiled
 def clip_outlines(quads: Floats, window: Floats) -> tuple[Floats, Floats]:
     """The part of each quadrilateral inside convex `window[0]`: its 8 vertices and its area."""
     work = np.empty((2, _MAX_VERTICES, 2))
@@ -154,7 +136,7 @@ def clip_outlines(quads: Floats, window: Floats) -> tuple[Floats, Floats]:
     return outlines, areas
 
 
-@_compiled
+@compiled
 def bounds(quads: Floats, groups: Ints) -> Floats:
     """`(N, 6)` least and greatest (x, y, group). As a third axis, groups never meet."""
     result = np.empty((len(quads), 6))
@@ -166,7 +148,7 @@ def bounds(quads: Floats, groups: Ints) -> Floats:
     return result
 
 
-@_compiled
+@compiled
 def build_tree(leaves: Floats) -> Floats:
     """A packed R-tree over bounds in spatial order.
 
@@ -192,7 +174,7 @@ def build_tree(leaves: Floats) -> Floats:
     return tree
 
 
-@_helper
+@helper
 def _search(tree: Floats, leaves: int, boxes: Floats, i: int, queue: Ints) -> tuple[int, int]:
     """Find the leaves that meet bounds `boxes[i]`. Their nodes are `queue[start:end]`."""
     x0, y0, group, x1, y1 = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3], boxes[i, 4]
@@ -216,7 +198,7 @@ def _search(tree: Floats, leaves: int, boxes: Floats, i: int, queue: Ints) -> tu
     return start, end
 
 
-@_compiled
+@compiled
 def intersect_pairs(
     a: Floats, a_areas: Floats, a_bounds: Floats, b: Floats, b_areas: Floats, tree: Floats
 ) -> tuple[Ints, Ints, Floats]:
@@ -236,7 +218,7 @@ def intersect_pairs(
     return np.array(rows), np.array(columns), np.array(shared)
 
 
-@_helper
+@helper
 def _sort(values: Ints, start: int, end: int) -> None:
     """Shell sort in place. Numba's own sort would add a second to a user's first prediction."""
     gap = end - start
@@ -250,7 +232,7 @@ def _sort(values: Ints, start: int, end: int) -> None:
             values[at] = value
 
 
-@_compiled
+@compiled
 def suppress(
     quads: Floats, areas: Floats, tree: Floats, by_rank: Ints, schedule: Ints, threshold: float
 ) -> Flags:
