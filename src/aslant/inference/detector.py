@@ -105,12 +105,15 @@ class Detector:
                 return now(job)
             return pool.submit(run_block, job, self.spec, self.shared)
 
-        pool = ThreadPoolExecutor(self.threads)
+        # Photos often wait for the interpreter or for a model of their size, which a spare thread
+        # makes up for. Among a scene's few blocks it would leave the last to run alone.
+        ahead = 4 * self.threads
+        pool = ThreadPoolExecutor(self.threads + (len(scenes) > ahead))
         try:
             with ThreadPoolExecutor(1) as aside:
                 # Numba takes a while to load, during which the first tiles can be decoded.
                 aside.submit(nms, np.ones((1, 5)), [1], 0)
-                yield Workers(submit, 0 if self.shared is None else 4 * self.threads)
+                yield Workers(submit, 0 if self.shared is None else ahead)
         finally:
             pool.shutdown(cancel_futures=True)
 
