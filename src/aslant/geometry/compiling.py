@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from numba import njit
 from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 from numba.extending import register_jitable
 
 
@@ -19,14 +19,14 @@ class _Cache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
+            return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
 
 
 def compiled[F: Callable[..., Any]](function: F) -> F:
     kernel: Any = njit(nogil=True, error_model="numpy")(function)
     # With no folder to write to, neither the package's nor the user's, each process compiles.
     with contextlib.suppress(RuntimeError):
-        kernel._cache = _Cache(function)
+        kernel._cache = _Cache(function)  # type: ignore[no-untyped-call]
     return cast(F, kernel)
 
 
