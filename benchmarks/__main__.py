@@ -46,7 +46,7 @@ arguments = parser.parse_args()
 if strangers := set(arguments.parts) - set(PARTS):
     parser.error(f"there is no part {min(strangers)}")
 
-print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+print(f"{platform.machine()}, {os.process_cpu_count()} cores, Python {platform.python_version()}")
 with tempfile.TemporaryDirectory() as scratch:
     work = arguments.work or Path(scratch)
     work.mkdir(parents=True, exist_ok=True)

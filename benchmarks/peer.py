@@ -109,7 +109,7 @@ def rates(data, image, side, batch, seconds, device):
     model = YOLO("yolo11n-obb.yaml")
     model.add_callback("on_train_batch_end", note)
     options = {"cache": "ram", "pretrained": False, "plots": False, "val": False, "epochs": 10_000}
-    options |= {"workers": os.cpu_count(), "amp": device != "cpu" and "bf16"}
+    options |= {"workers": os.process_cpu_count(), "amp": device != "cpu" and "bf16"}
     model.train(data=data, imgsz=side, batch=batch, device=device, project=Path.cwd(), **options)
     # The median leaves out its pauses between epochs, which are short here.
     training = batch * side**2 / statistics.median(b - a for a, b in pairwise(ends[3:]))
