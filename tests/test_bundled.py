@@ -63,12 +63,18 @@ def test_a_folder_takes_a_bundled_name_only_if_it_holds_a_run(trained, tmp_path,
     assert len(aslant.load().classes) == 10
 
 
-def test_prediction_needs_no_folder_but_the_outputs(tmp_path):
+@pytest.mark.parametrize("exported", [True, False])
+def test_prediction_needs_no_folder_but_the_outputs(tmp_path, exported):
     synthetic.write_scene(tmp_path / "scene.tif")
     nowhere = str(tmp_path / "scene.tif" / "cache")
     places = {"XDG_CACHE_HOME": nowhere, "NUMBA_CACHE_LOCATOR_CLASSES": "UserWideCacheLocator"}
     line = [sys.executable, "-m", "aslant", "predict", "scene.tif", "-o", "found.csv"]
-    subprocess.run(line, check=True, cwd=tmp_path, env=os.environ | places)
+    subprocess.run(
+        [*line, "--model", locate("aerial", exported=exported)],
+        check=True,
+        cwd=tmp_path,
+        env=os.environ | places,
+    )
     assert len(aslant.read_predictions(tmp_path / "found.csv")[0]) > 100
 
 

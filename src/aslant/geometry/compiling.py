@@ -22,12 +22,17 @@ class _Cache(FunctionCache):
             return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
 
 
-def compiled[F: Callable[..., Any]](function: F) -> F:
-    kernel: Any = njit(nogil=True, error_model="numpy")(function)
+def compiled[F: Callable[..., Any]](function: F, **options: Any) -> F:
+    kernel: Any = njit(nogil=True, error_model="numpy", **options)(function)
     # With no folder to write to, neither the package's nor the user's, each process compiles.
     with contextlib.suppress(RuntimeError):
         kernel._cache = _Cache(function)  # type: ignore[no-untyped-call]
     return cast(F, kernel)
+
+
+def threaded[F: Callable[..., Any]](function: F) -> F:
+    """For sums over a `prange`, which may be taken in any order."""
+    return compiled(function, parallel=True, fastmath=True)
 
 
 def helper[F: Callable[..., Any]](function: F) -> F:

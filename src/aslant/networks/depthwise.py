@@ -13,13 +13,15 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from aslant.geometry.compiling import threaded
+
 _Floats = NDArray[np.float32]
 # oneDNN never finishes compiling some wider bf16 kernels, such as 1x17 on 16 channels.
 _WIDEST_BF16 = 11
 _ROWS = 4  # summed in one pass, so that the accumulator is loaded and stored less often
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, parallel=True)
+@threaded
 def _correlate(padded: _Floats, grad: _Floats, channels: int, sums: _Floats) -> None:
     """Add `padded[n, y + ky, kx * channels + i] * grad[n, y, i]` to `sums[ky, kx, i]`.
 
