@@ -18,6 +18,7 @@ from aslant.inference.openvino_runtime import onnx_detector
 from aslant.inference.torch_runtime import torch_detector
 from aslant.labels.dataset import Sample
 from aslant.networks.backbones.mihe import MiheBackbone
+from aslant.networks.backbones.swift import fold_sides
 from aslant.networks.devices import autocast
 from aslant.networks.network import Network
 from aslant.networks.weights import load_network, save_network
@@ -103,6 +104,21 @@ def test_preset_trains_saves_and_exports(preset, tmp_path, export_once):
         onnxruntime.InferenceSession(path).run(["boxes", "scores"], {"pixels": image}),
     ):
         assert share_matched(alone, [x[0] for x in outputs], 0.05, 1e-3) > 0.95
+
+
+def test_side_branches_learn_and_fold_into_the_plain_network():
+    network, plain = (build("swift-n", side_branches=x)[0] for x in (True, False))
+    assert_learns_something_finite(network, batch := rendered(2, 96)[0])
+    assert all(weight.grad.any() for weight in network.backbone.parameters())
+    with torch.no_grad():
+        before = enliven(network)(batch.pixels)
+        fold_sides(network)
+        torch.testing.assert_close(network(batch.pixels), before, atol=1e-2, rtol=1e-3)
+    folded, unbranched = (
+        [x.weight.shape for x in each.modules() if isinstance(x, torch.nn.Conv2d)]
+        for each in (network, plain)
+    )
+    assert folded == unbranched
 
 
 def assert_the_far_corner_agrees(network, images):

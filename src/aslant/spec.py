@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from aslant.errors import AslantError
 
-FORMAT = 2
+FORMAT = 3
 METADATA_KEY = "aslant"
 COUNTS_KEY = "aslant_counts"  # in ONNX files, whose folded weights cannot be counted
 SIZE_STEP = 32  # a network's input is a multiple of its coarsest backbone stride
@@ -44,6 +44,7 @@ class Architecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     stage_kernel: Literal[1, 3] = 1
     stage_ffn: Literal["gated", "convs"] = "gated"
     drop_path: Annotated[float, Meta(ge=0, lt=1)] = 0.1
+    side_branches: bool = False  # in "swift"'s blocks; export folds them away
 
     # MCI and HEA, in that backbone and in the "mihe" refiner
     mci: bool = True

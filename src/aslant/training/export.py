@@ -6,6 +6,7 @@ import warnings
 
 import torch
 
+from aslant.networks.backbones.swift import fold_sides
 from aslant.networks.network import Network
 from aslant.spec import COUNTS_KEY, METADATA_KEY, SIZE_STEP
 
@@ -16,6 +17,7 @@ def export_onnx(network: Network) -> bytes:
     """A graph from `pixels` (1, H, W, bands) to `boxes` (1, K, 5) and `scores` (1, K, C)."""
     counts = network.parameter_counts()
     network = copy.deepcopy(network).cpu().eval().requires_grad_(False)
+    fold_sides(network)
     spec = network.spec
     size, shapes = (spec.tile, spec.tile), None
     if not spec.fixed_tile:

@@ -1,15 +1,18 @@
 """Swift's backbone: dense 3x3 convolutions alone, which a processor runs near its peak."""
 
 import itertools
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from aslant.spec import Architecture
 
 _PATCH = 4
 _DAMPING = 0.85
+_PAIRED = 0.7  # two branches at this gain sum to about the variance of one
 
 
 def plain_unit(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -29,15 +32,44 @@ class _Stem(nn.Conv2d):
         return F.conv2d(input, weight, stride=self.stride)
 
 
+def _normed(width: int, kernel: int, gain: float) -> nn.Sequential:
+    convolution, norm, _ = plain_unit(width, width, kernel)
+    nn.init.constant_(cast(Tensor, norm.weight), gain)
+    return nn.Sequential(convolution, norm)
+
+
 class _Block(nn.Module):
-    def __init__(self, width: int) -> None:
+    """With `sides`, a 1x1 convolution and its norm learn beside each 3x3, as in RepVGG."""
+
+    def __init__(self, width: int, sides: bool) -> None:
         super().__init__()
-        norm = nn.BatchNorm2d(width)
-        nn.init.constant_(norm.weight, 0.3)
-        self.branch = nn.Sequential(*plain_unit(width, width), plain_unit(width, width)[0], norm)
+        gains = [gain * (_PAIRED if sides else 1) for gain in (1, 0.3)]
+        first, second = (_normed(width, 3, gain) for gain in gains)
+        self.branch = nn.Sequential(*first, nn.ReLU(inplace=True), *second)
+        self.sides = nn.ModuleList(_normed(width, 1, gain) for gain in gains if sides)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.relu_(self.branch(x) + x)
+        if not self.sides:
+            return torch.relu_(self.branch(x) + x)
+        first, first_norm, relu, second, second_norm = self.branch
+        hidden = relu(first_norm(first(x)) + self.sides[0](x))
+        return torch.relu_(second_norm(second(hidden)) + self.sides[1](hidden) + x)
+
+    @torch.no_grad()
+    def fold(self) -> None:
+        for at, side in zip((0, 3), self.sides, strict=False):
+            pairs: Any = self.branch[at : at + 2], side
+            whole, centre = (fuse_conv_bn_eval(*pair) for pair in pairs)
+            whole.weight[..., 1:2, 1:2] += centre.weight
+            whole.bias += centre.bias
+            self.branch[at], self.branch[at + 1] = whole, nn.Identity()
+        self.sides = nn.ModuleList()
+
+
+def fold_sides(network: nn.Module) -> None:
+    """Add each side branch into its 3x3 convolution. The network can then only predict."""
+    for block in [module for module in network.modules() if isinstance(module, _Block)]:
+        block.fold()
 
 
 class SwiftBackbone(nn.Module):
@@ -52,7 +84,9 @@ class SwiftBackbone(nn.Module):
         stem[0] = _Stem(bands * _PATCH, widths[0], (_PATCH, 1), (_PATCH, 1), bias=False)
         entries = [stem, *(plain_unit(a, b, stride=2) for a, b in itertools.pairwise(widths))]
         self.stages = nn.ModuleList(
-            nn.Sequential(entry, *(_Block(width) for _ in range(blocks)))
+            nn.Sequential(
+                entry, *(_Block(width, architecture.side_branches) for _ in range(blocks))
+            )
             for entry, width, blocks in zip(entries, widths, architecture.stage_blocks, strict=True)
         )
 
